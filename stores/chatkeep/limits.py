@@ -1,0 +1,10 @@
+"""The limits, which are the same on every backend and with every serializer."""
+
+MAX_ID_BYTES = 1024
+MAX_NAMESPACE_BYTES = 255
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+MAX_NESTING = 100
+# Bounds the work for a message made of numbers or empty containers, which have no text to count.
+MAX_MESSAGE_VALUES = 4 * 1024 * 1024
+# Stays under the interpreter's own limit on converting integers to text.
+MAX_INTEGER_BITS = 8192

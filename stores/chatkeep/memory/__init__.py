@@ -1,0 +1,1 @@
+"""`ChatMemory`, and the pure functions that decide its window and its prompt."""

@@ -1,0 +1,1 @@
+"""The contract, the one concrete store, and the interface of its drivers."""

@@ -1,0 +1,169 @@
+"""Plain data: the values that every serializer gives back equal, checked and made read-only."""
+
+from collections.abc import Callable, Mapping
+from math import isfinite
+from typing import Any, NoReturn
+
+from chatkeep.errors import InvalidInputError, LimitError
+from chatkeep.limits import MAX_INTEGER_BITS, MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
+
+# Gives plain data for an SDK's object, or NotImplemented.
+Converter = Callable[[Any], Any]
+
+# Field names and these labels are structure, so short ones do not count toward a message's size.
+_LABELS = ("role", "type")
+_LONGEST_LABEL = 64
+
+
+def _refuse_change(*_args: object, **_kwargs: object) -> NoReturn:
+    raise TypeError("a message's data is read-only; copy it to change it")
+
+
+class FrozenDict(dict[str, Any]):
+    """A dict that cannot be changed, so that callers and the cache can share one message."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = _refuse_change
+    clear = pop = popitem = setdefault = update = _refuse_change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+    def __deepcopy__(self, _memo: object) -> Any:
+        return thaw(self)
+
+
+class FrozenList(list[Any]):
+    """A list that cannot be changed."""
+
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse_change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenList, (list(self),)
+
+    def __deepcopy__(self, _memo: object) -> Any:
+        return thaw(self)
+
+
+EMPTY = FrozenDict()
+
+
+def thaw(value: Any) -> Any:
+    """Copy plain data into ordinary dicts and lists of the caller's own."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else thaw(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [thaw(item) for item in value]
+    return value
+
+
+class _BadValueError(Exception):
+    """Collects the path of a refused value on the way out, so that good values pay nothing."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.path = ""
+
+
+class Freezer:
+    """Checks and freezes the values of one message, holding them to its limits together."""
+
+    __slots__ = ("_bytes", "_convert", "_values")
+
+    def __init__(self, convert: Converter | None = None) -> None:
+        self._convert = convert
+        self._bytes = 0
+        self._values = 0
+
+    def freeze(self, value: Any, field: str) -> Any:
+        """Return a read-only copy of `value`, or raise an error that names the field at fault."""
+        try:
+            return self._freeze(value, 1)
+        except _BadValueError as bad:
+            raise InvalidInputError(f"{field}{bad.path} {bad.reason}") from None
+        except LimitError as error:
+            raise LimitError(f"{field}: {error}") from None
+
+    def _freeze(self, value: Any, depth: int) -> Any:
+        if isinstance(value, str):
+            return self._text(value)
+        if isinstance(value, dict):
+            return self._mapping(value, depth)
+        if value is None or value is True or value is False:
+            return value
+        if isinstance(value, list):
+            return self._list(value, depth)
+        if isinstance(value, int):
+            if value.bit_length() > MAX_INTEGER_BITS:
+                raise LimitError(f"an integer is over the limit of {MAX_INTEGER_BITS} bits")
+            self._weigh(value.bit_length() // 8)
+            return int(value)
+        if isinstance(value, float):
+            if not isfinite(value):
+                raise _BadValueError(f"is {value}, which cannot be stored")
+            return float(value)
+        if isinstance(value, bytes | bytearray):
+            self._weigh(len(value))
+            return bytes(value)
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth)
+        converted = self._convert(value) if self._convert else NotImplemented
+        if converted is NotImplemented:
+            raise _BadValueError(
+                f"is of type {type(value).__name__}, which cannot be stored; "
+                "use text, bytes, numbers, booleans, None, lists and dicts"
+            )
+        return self._freeze(converted, depth)
+
+    def _text(self, text: str) -> str:
+        self._weigh(len(text))
+        if not text.isascii():
+            try:
+                self._weigh(len(text.encode()) - len(text))
+            except UnicodeEncodeError as error:
+                raise _BadValueError(f"has a lone surrogate at position {error.start}") from None
+        return text if type(text) is str else str.__str__(text)
+
+    def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> FrozenDict:
+        self._enter(len(mapping), depth)
+        frozen = {}
+        for key, item in mapping.items():
+            if not isinstance(key, str):
+                raise _BadValueError(f"has a key of type {type(key).__name__}; keys must be text")
+            try:
+                name = key if _is_label(key) else self._text(key)
+                is_label = key in _LABELS and _is_label(item)
+                frozen[name] = item if is_label else self._freeze(item, depth + 1)
+            except _BadValueError as bad:
+                bad.path = f"[{key[:_LONGEST_LABEL]!r}]{bad.path}"
+                raise
+        return FrozenDict(frozen)
+
+    def _list(self, items: list[Any], depth: int) -> FrozenList:
+        self._enter(len(items), depth)
+        frozen = []
+        try:
+            for item in items:
+                frozen.append(self._freeze(item, depth + 1))
+        except _BadValueError as bad:
+            bad.path = f"[{len(frozen)}]{bad.path}"
+            raise
+        return FrozenList(frozen)
+
+    def _enter(self, length: int, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise LimitError(f"nesting is over the limit of {MAX_NESTING} levels")
+        self._values += length
+        if self._values > MAX_MESSAGE_VALUES:
+            raise LimitError(f"the message is over the limit of {MAX_MESSAGE_VALUES:,} values")
+
+    def _weigh(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > MAX_MESSAGE_BYTES:
+            raise LimitError(f"the message is over the limit of 32 MiB ({MAX_MESSAGE_BYTES} bytes)")
+
+
+def _is_label(value: object) -> bool:
+    return type(value) is str and len(value) <= _LONGEST_LABEL and value.isascii()
