@@ -1,0 +1,216 @@
+"""One hash a memory, and one script call an operation."""
+
+import re
+from collections.abc import Mapping
+from math import ceil
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import redis
+import redis.asyncio
+from redis import exceptions
+
+from chatkeep.drivers.clients import Clients
+from chatkeep.drivers.redis import faults, report, scripts
+from chatkeep.drivers.redis.address import parse_address
+from chatkeep.drivers.redis.link import ClusterLink, Command, Link
+from chatkeep.errors import ConfigError
+from chatkeep.store.driver import (
+    UNCHANGED,
+    Capability,
+    Commit,
+    Driver,
+    DriverSettings,
+    Fault,
+    Frame,
+    Head,
+    Snapshot,
+    Span,
+    Unchanged,
+)
+
+# Without its colons an id cannot pass for another prefix or namespace, and without its braces it
+# cannot choose its cluster slot.
+_RESERVED = re.compile(r"[%:{}]")
+_SCAN_STEP = 1000
+
+
+class _Scan(NamedTuple):
+    nodes: list[Any]  # those not finished; the first is under way
+    position: bytes
+    seen: set[bytes]  # SCAN repeats keys when the server's table shrinks, or a slot moves
+
+
+class RedisDriver(Driver):
+    """Keeps each key in the hash `prefix:namespace:key`."""
+
+    # Whether a write survives the server is the server's setting, which `describe` reports.
+    capabilities = frozenset({Capability.PROCESSES, Capability.DURABILITY})
+
+    def __init__(self, settings: DriverSettings) -> None:
+        address = parse_address(settings.url, settings.timeout)
+        client = settings.client
+        native, clustered = settings.asynchronous, address.topology == "cluster"
+        if client is not None:
+            native = isinstance(client, redis.asyncio.Redis | redis.asyncio.RedisCluster)
+            clustered = isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster)
+            if not (native or clustered or isinstance(client, redis.Redis)):
+                raise ConfigError(
+                    f"client must be redis-py's Redis or RedisCluster, not {type(client).__name__}"
+                )
+            if native and not settings.asynchronous:
+                raise ConfigError("an asyncio client needs chatkeep.aio.open_store")
+        kind = ClusterLink if clustered else Link
+        self.blocking, self.threads = not native, min(address.pool_size, 32)
+        self._links = Clients(lambda: kind(address, native, client), kind.close, native)
+        self._clustered = clustered
+        self._prefix = f"{address.prefix}:{quote(settings.namespace, safe='')}:".encode()
+        self._replicas = address.wait_replicas
+        self._confirm = (b"WAIT", self._replicas, ceil(address.timeout * 500))
+
+    def _name(self, key: str) -> bytes:
+        return self._prefix + _RESERVED.sub(_escape, key).encode()
+
+    async def _call(
+        self, script: scripts.Script, key: str, arguments: Command, writes: bool = False
+    ) -> Any:
+        link, name = await self._links.get(), self._name(key)
+        after = (self._confirm,) if writes and self._replicas else ()
+        replies = await link.run(name, ((b"EVALSHA", script.sha, 1, name, *arguments), *after))
+        if isinstance(replies[0], exceptions.NoScriptError):
+            replies = await link.run(name, ((b"EVAL", script.source, 1, name, *arguments), *after))
+        reply = replies[0]
+        if isinstance(reply, exceptions.MovedError) and not self._clustered:
+            raise ConfigError("the server is part of a cluster; use redis+cluster://") from reply
+        if isinstance(reply, Exception):
+            raise reply
+        if after and not (isinstance(replies[1], int) and replies[1] >= self._replicas):
+            raise faults.UnreplicatedError(
+                f"wait_replicas is {self._replicas}, but the server's WAIT gave: {replies[1]}"
+            )
+        return reply
+
+    async def open(self) -> None:
+        await self.load("", None, 0)  # no id is empty; this tries the login and the rights
+        if self._replicas:
+            link = await self._links.get()
+            _checked(await link.run(self._prefix, [(b"WAIT", 0, 1)]))
+
+    async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
+        reply = await self._call(scripts.LOAD, key, ((known or "").encode(), since))
+        if reply == 1:
+            return UNCHANGED
+        return _snapshot(reply) if reply else None
+
+    async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
+        head = commit.head
+        arguments: Command = (
+            (commit.expected or "").encode(),
+            head.revision.encode(),
+            head.start,
+            head.end,
+            head.listed,
+            head.meta,
+            b"" if commit.ttl is None else max(1, ceil(commit.ttl * 1000)),
+            self._replicas > 0,
+            b" ".join([b"%d-%d" % span for span in commit.drop]),
+            *[frame for _, frame in commit.add],
+        )
+        reply = await self._call(scripts.COMMIT, key, arguments, writes=True)
+        if reply == 1:
+            return True
+        return _snapshot(reply) if reply else False
+
+    async def frames(self, key: str, span: Span) -> list[Frame]:
+        return _pairs(await self._call(scripts.FRAMES, key, span))
+
+    async def delete(self, key: str, prefix: str) -> None:
+        await self._call(scripts.DELETE, key, (prefix.encode(),), writes=True)
+
+    async def keys(self, cursor: Any) -> tuple[list[str], Any]:
+        flags, cursor = await self._survey(cursor, (b"HGET",), (b"listed",))
+        start = len(self._prefix)
+        names = (name[start:] for name, listed in flags.items() if listed == b"1")
+        return [unquote(name.decode(errors="replace")) for name in names], cursor
+
+    async def _survey(
+        self, scan: _Scan | None, verb: Command, arguments: Command
+    ) -> tuple[dict[bytes, Any], _Scan | None]:
+        """Ask one thing of each of the next keys in this namespace."""
+        link = await self._links.get()
+        nodes, position, seen = scan or _Scan(await link.primaries(), b"0", set())
+        pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", self._prefix) + b"*"
+        step = (b"SCAN", position, b"MATCH", pattern, b"COUNT", _SCAN_STEP)
+        [(position, found)] = _checked(await link.run_on(nodes[0], [step]))
+        start = len(self._prefix)
+        questions = {
+            name: (*verb, name, *arguments)
+            for name in found
+            if name not in seen and b":" not in name[start:]
+        }
+        answers = {}
+        if questions:
+            replies = await link.run_on(nodes[0], list(questions.values()))
+            answers = dict(zip(questions, replies, strict=True))
+        for name, answer in answers.items():
+            if isinstance(answer, exceptions.AskError):  # its slot has moved since the scan
+                answer = answers[name] = (await link.run(name, [questions[name]]))[0]
+            if isinstance(answer, Exception) and self.classify(answer) is not Fault.CORRUPT:
+                raise answer
+        seen.update(answers)
+        if position == b"0":
+            nodes = nodes[1:]
+        return answers, _Scan(nodes, position, seen) if nodes else None
+
+    async def purge(self, limit: int) -> int:
+        return 0  # the server erases what has expired
+
+    async def describe(self) -> Mapping[str, Any]:
+        link = await self._links.get()
+        each = [
+            report.facts_of(*await link.run_on(node, report.QUESTIONS))
+            for node in await link.primaries()
+        ]
+        facts = min(each, key=lambda facts: facts.get("durable", False))
+        return facts | {"primaries": len(each)} | await self._size()
+
+    async def _size(self) -> dict[str, int]:
+        """The namespace's bytes, unless the account may not ask or there are too many keys."""
+        total, scan = 0, None
+        try:
+            for _ in range(100):
+                sizes, scan = await self._survey(scan, (b"MEMORY", b"USAGE"), ())
+                total += sum(filter(None, sizes.values()))
+                if scan is None:
+                    return {"bytes": total}
+        except exceptions.ResponseError:
+            pass
+        return {}
+
+    def classify(self, error: Exception) -> Fault:
+        return faults.classify(error)
+
+    async def close(self) -> None:
+        await self._links.close()
+
+
+def _escape(match: re.Match[str]) -> str:
+    return quote(match[0])
+
+
+def _checked(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies
+
+
+def _pairs(flat: list[Any]) -> list[Frame]:
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _snapshot(reply: list[Any]) -> Snapshot:
+    revision, start, end, listed, meta, milliseconds = reply[:6]
+    head = Head(revision.decode("latin-1"), start, end, bool(listed), meta)
+    ttl = None if milliseconds < 0 else max(milliseconds, 1) / 1000
+    return Snapshot(head, _pairs(reply[6:]), ttl)

@@ -1,0 +1,138 @@
+"""The Lua that runs on the server: one script an operation, on one hash.
+
+The hash has the head's fields under their names, and each frame under its number.
+"""
+
+from hashlib import sha1
+
+DAMAGED = "CHATKEEP_DAMAGED"
+
+
+class Script:
+    """A script, and the name by which a server that has seen it knows it."""
+
+    def __init__(self, *parts: str) -> None:
+        self.source = "".join(parts).encode()
+        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+
+_REVISION = f"""
+local key, call = KEYS[1], redis.call
+local function damaged() return redis.error_reply('{DAMAGED} the hash has no valid head') end
+local revision = call('HGET', key, 'revision')
+if revision then
+  if #revision ~= 32 then return damaged() end
+elseif call('EXISTS', key) == 1 then
+  return damaged()
+end
+"""
+
+# Lua's unpack fails from 8,000 values, so every command on many fields goes in batches.
+_COLLECT = """
+local function collect(reply, first, stop)
+  local numbers = {}
+  if stop - first <= call('HLEN', key) then
+    for number = first, stop - 1 do numbers[#numbers + 1] = string.format('%d', number) end
+  else -- a pinned message can be millions of dropped frames below the others
+    for _, field in ipairs(call('HKEYS', key)) do
+      local number = string.find(field, '^%d+$') and tonumber(field)
+      if number and number >= first and number < stop then numbers[#numbers + 1] = field end
+    end
+  end
+  for from = 1, #numbers, 1000 do
+    local found = call('HMGET', key, unpack(numbers, from, math.min(from + 999, #numbers)))
+    for index, frame in ipairs(found) do
+      if frame then
+        reply[#reply + 1] = tonumber(numbers[from + index - 1])
+        reply[#reply + 1] = frame
+      end
+    end
+  end
+  return reply
+end
+"""
+
+_SNAPSHOT = """
+local function snapshot(since)
+  local head = call('HMGET', key, 'start', 'end', 'listed', 'meta')
+  for index = 1, 3 do
+    if not (head[index] and #head[index] < 16 and string.find(head[index], '^%d+$')) then
+      return damaged()
+    end
+    head[index] = tonumber(head[index])
+  end
+  if not head[4] then return damaged() end
+  local reply = {revision, head[1], head[2], head[3], head[4], call('PTTL', key)}
+  return collect(reply, math.max(since, head[1]), head[2])
+end
+"""
+
+#: Arguments: the known revision, since. Gives nil, 1 (unchanged) or a snapshot.
+LOAD = Script(
+    _REVISION,
+    "if not revision then return false elseif revision == ARGV[1] then return 1 end",
+    _COLLECT,
+    _SNAPSHOT,
+    "return snapshot(tonumber(ARGV[2]))",
+)
+
+#: Arguments: first, stop. Gives numbers and frames in turn.
+FRAMES = Script(_REVISION, _COLLECT, "return collect({}, tonumber(ARGV[1]), tonumber(ARGV[2]))")
+
+#: Arguments: the expected revision, the head's five fields, the ttl in milliseconds, whether
+#: replicas are waited for, the dropped spans, and the frames. Gives 1 (done), nil or a snapshot.
+#
+# A script is never rolled back, so nothing may fail after its first write. That write is an HSET,
+# which a server at maxmemory refuses; once a script has written, it is let finish.
+COMMIT = Script(
+    _REVISION,
+    _COLLECT,
+    _SNAPSHOT,
+    """
+local ttl, drop = ARGV[7], ARGV[9]
+local offset = tonumber(ARGV[4]) - #ARGV - 1
+if (revision or '') ~= ARGV[1] then
+  if not revision then return false end
+  -- This may be the repeat of a commit whose reply was lost, and WAIT covers only what its own
+  -- connection wrote.
+  if ARGV[8] == '1' then call('HSET', key, 'revision', revision) end
+  return snapshot(offset + 10)
+end
+local permitted = redis.acl_check_cmd
+if permitted and not (
+  (drop == '' or permitted('HDEL', key, '0'))
+  and (ttl == '' and permitted('PERSIST', key) or ttl ~= '' and permitted('PEXPIRE', key, ttl))
+) then
+  return redis.error_reply('NOPERM this account needs HDEL, PERSIST and PEXPIRE')
+end
+
+local batch = {'revision', ARGV[2], 'start', ARGV[3], 'end', ARGV[4], 'listed', ARGV[5],
+  'meta', ARGV[6]}
+local function flush(command)
+  if #batch > 0 then call(command, key, unpack(batch)) end
+  batch = {}
+end
+for index = 10, #ARGV do
+  batch[#batch + 1] = string.format('%d', offset + index)
+  batch[#batch + 1] = ARGV[index]
+  if #batch >= 1000 then flush('HSET') end
+end
+flush('HSET')
+for first, stop in string.gmatch(drop, '(%d+)-(%d+)') do
+  for number = tonumber(first), tonumber(stop) - 1 do
+    batch[#batch + 1] = string.format('%d', number)
+    if #batch >= 1000 then flush('HDEL') end
+  end
+end
+flush('HDEL')
+if ttl == '' then call('PERSIST', key) else call('PEXPIRE', key, ttl) end
+return 1
+""",
+)
+
+#: Argument: the revision's prefix.
+DELETE = Script(
+    "if ARGV[1] == '' then return redis.call('UNLINK', KEYS[1]) end",
+    _REVISION,
+    "if revision and string.sub(revision, 1, #ARGV[1]) == ARGV[1] then call('UNLINK', key) end",
+)
