@@ -50,7 +50,7 @@ def build_once(folder: Path, build: Callable[[], object], progress: Progress) ->
 
 
 def install(*specs: str, progress: Progress = to_stderr) -> Path:
-    """Install conda-forge packages, such as `"valkey-server 9.*"`, and return their `bin` folder."""
+    """Install conda-forge packages, such as `"valkey-server"`, and return their `bin` folder."""
     wanted = ", ".join(specs)
     cache = cache_folder()
     # A build has its own path written into it, so a cache that was moved is not used.
