@@ -1,0 +1,279 @@
+"""One head document a key. Every change takes effect by one conditional update of it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import pymongo
+from bson import DatetimeMS
+from pymongo.errors import DuplicateKeyError, PyMongoError
+
+from chatkeep.drivers.clients import Clients
+from chatkeep.drivers.mongodb import faults, layout, names, schema, updates
+from chatkeep.drivers.mongodb.address import parse_address
+from chatkeep.drivers.mongodb.layout import KEEP, ROOM, VACANT, Extent, Record
+from chatkeep.drivers.mongodb.link import Document, Link
+from chatkeep.drivers.mongodb.overflow import Overflow, new_token
+from chatkeep.errors import ConfigError, CorruptDataError
+from chatkeep.store.driver import (
+    UNCHANGED,
+    Capability,
+    Commit,
+    Driver,
+    DriverSettings,
+    Fault,
+    Frame,
+    Snapshot,
+    Span,
+    Unchanged,
+)
+
+_PAGE = 1000
+_ATTEMPTS = 8
+_NO_END = 2**63
+_WITHOUT_OVERFLOW = {"archive": {"$exists": False}}
+_HAS_OVERFLOW = {"$ne": [{"$type": "$archive"}, "missing"]}
+
+
+class _Found(NamedTuple):
+    record: Record
+    left: int | None  # milliseconds; below zero once it has expired
+
+    @property
+    def expired(self) -> bool:
+        return self.left is not None and self.left < 0
+
+    @property
+    def revision(self) -> str | None:
+        return None if self.expired else self.record.revision or None
+
+
+class MongoDriver(Driver):
+    """Keeps heads in one collection, and the frames that do not fit them in a second."""
+
+    capabilities = frozenset({Capability.PROCESSES, Capability.DURABILITY})
+    threads = 16
+
+    def __init__(self, settings: DriverSettings) -> None:
+        address = parse_address(settings.url, settings.timeout)
+        client, native = settings.client, settings.asynchronous
+        if client is not None:
+            native = isinstance(client, pymongo.AsyncMongoClient)
+            if not (native or isinstance(client, pymongo.MongoClient)):
+                raise ConfigError(
+                    f"client must be a MongoClient or AsyncMongoClient, not {type(client).__name__}"
+                )
+            if native and not settings.asynchronous:
+                raise ConfigError("an asyncio client needs chatkeep.aio.open_store")
+        self.blocking = not native
+        self._links = Clients(lambda: Link(address, native, client), Link.close, native)
+        self._heads, self._create = address.collection, settings.create_schema
+        self._namespace = quote(settings.namespace, safe="")
+        self._grace = 6 * settings.timeout  # twice the deadline of the call that leaves a chore
+
+    def _id(self, key: str) -> str:
+        return f"{self._namespace}:{key}"
+
+    async def open(self) -> None:
+        await schema.ensure(await self._links.get(), self._heads, self._create)
+
+    async def _fetch(self, link: Link, id_: str, known: str | None) -> Document | None:
+        head: Any = known and {"$cond": [{"$eq": ["$revision", known]}, None, "$$ROOT"]}
+        projection = {"_id": 0, "left": updates.TIME_LEFT, "head": head or "$$ROOT"}
+        found = await link.find(self._heads, {"_id": id_}, projection=projection)
+        return found[0] if found else None
+
+    async def _read(self, link: Link, id_: str) -> _Found | None:
+        reply = await self._fetch(link, id_, None)
+        return _Found(layout.record_of(reply["head"]), reply["left"]) if reply else None
+
+    async def _gather(
+        self, link: Link, id_: str, found: _Found | None, span: Span, window: bool
+    ) -> Snapshot | None:
+        """The head with its frames in `span`. If a writer drops one meanwhile, a newer head."""
+        fetched: dict[bytes, bytes] = {}
+        for _ in range(_ATTEMPTS):
+            if found is None or found.revision is None:
+                return None
+            record, left = found
+            first, stop = max(span[0], record.start if window else 0), span[1]
+            far: list[Frame] | None = []
+            if extents := layout.split(record.overflow(), [(first, stop)])[1]:
+                far = await Overflow(link, self._heads, id_).read(extents, fetched)
+            if far is not None:
+                near = [frame for frame in record.frames.items() if first <= frame[0] < stop]
+                ttl = None if left is None else max(left, 1) / 1000
+                return Snapshot(record.head(), far + near, ttl)
+            found = await self._read(link, id_)
+            if found and found.revision == record.revision:
+                raise CorruptDataError("an overflow document of the memory is missing")
+        raise faults.ContendedError("the memory kept changing while it was read")
+
+    async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
+        link, id_ = await self._links.get(), self._id(key)
+        reply = await self._fetch(link, id_, known)
+        if reply is None or (reply["left"] or 0) < 0:
+            return None
+        if reply["head"] is None:
+            return UNCHANGED
+        found = _Found(layout.record_of(reply["head"]), reply["left"])
+        return await self._gather(link, id_, found, (since, _NO_END), window=True)
+
+    async def frames(self, key: str, span: Span) -> list[Frame]:
+        link, id_ = await self._links.get(), self._id(key)
+        snapshot = await self._gather(link, id_, await self._read(link, id_), span, window=False)
+        return snapshot.frames if snapshot else []
+
+    async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
+        link, id_ = await self._links.get(), self._id(key)
+        for _ in range(_ATTEMPTS):
+            if await self._commit_inline(link, id_, commit):
+                return True
+            found = await self._read(link, id_)
+            if (found.revision if found else None) != commit.expected:
+                span = commit.head.end - len(commit.add), _NO_END
+                return await self._gather(link, id_, found, span, window=True) or False
+            if found and found.expired:
+                await self._erase(link, id_, updates.EXPIRED)
+            elif await self._commit_tidying(link, id_, commit, found.record if found else None):
+                return True
+        raise faults.ContendedError("other writers kept interrupting the write")
+
+    async def _commit_inline(self, link: Link, id_: str, commit: Commit) -> bool:
+        """Commit in one round trip, if the head has room and is the expected one."""
+        cost = layout.cost(commit)
+        if cost > (ROOM if commit.expected else KEEP):
+            return False
+        if commit.expected is None:
+            fields: Document = {"namespace": self._namespace, "room": ROOM}
+            change = updates.head_update(commit, commit.add, [], fields)
+            try:
+                return await link.update(
+                    self._heads, {"_id": id_, "revision": VACANT}, change, True
+                )
+            except DuplicateKeyError:
+                return False
+        query = {"_id": id_, "revision": commit.expected, "room": {"$gte": cost}}
+        query |= {"expires": None} if commit.ttl is None else updates.ALIVE
+        dropped = [number for span in commit.drop for number in range(*span)]
+        fields = {f"dropped.{first}": stop for first, stop in commit.drop}
+        change = updates.head_update(commit, commit.add, dropped, fields, spend=cost)
+        if not dropped:
+            return await link.update(self._heads, query, change)
+        before = await link.modify(self._heads, query, change, {"extents": 1})
+        if before and "extents" in before:
+            # The commit stands. What is left here is erased when the head is next tidied.
+            with suppress(PyMongoError, CorruptDataError):
+                dead = layout.split(layout.unpack(before["extents"]), commit.drop)[1]
+                await Overflow(link, self._heads, id_).erase(dead)
+        return before is not None
+
+    async def _commit_tidying(
+        self, link: Link, id_: str, commit: Commit, stored: Record | None
+    ) -> bool:
+        """Write the overflow documents that the commit calls for, and then commit."""
+        overflow, token = Overflow(link, self._heads, id_), new_token()
+        record = stored or Record(VACANT, 0, 0, False, b"", epoch=token)
+        plan = layout.plan(record, commit, token)
+        written = layout.merged(Extent(number, number + 1, tag) for tag, number, _ in plan.copies)
+        chore = None
+        if written or plan.dead or not stored:
+            chore = await overflow.note_chore(overflow.ranges(written + plan.dead), self._grace)
+        if not stored:  # a sweep stops this commit through the head, so there has to be one
+            vacant = {"revision": VACANT, "start": 0, "end": 0, "listed": False, "meta": b""}
+            with suppress(DuplicateKeyError):
+                place = {"$setOnInsert": vacant | {"epoch": token}}
+                await link.update(self._heads, {"_id": id_}, place, upsert=True, durable=False)
+        await overflow.write(plan.copies)
+
+        fields: Document = {"namespace": self._namespace, "room": ROOM, "dropped": None}
+        fields["extents"] = layout.pack(plan.extents) or None
+        fields["archive"] = plan.archive if written else record.archive
+        query = {"_id": id_, "revision": record.revision, "epoch": record.epoch, **updates.ALIVE}
+        change = updates.head_update(commit, plan.inline, plan.leaving, fields)
+        done = await link.update(self._heads, query, change)
+
+        own = [extent for extent in written if extent.token == token]
+        with suppress(PyMongoError):  # the outcome stands, and the chore covers what is left
+            await overflow.erase(plan.dead if done else own)
+            if chore and (done or (stored and own == written)):
+                await overflow.end_chore(chore)
+        return done
+
+    async def delete(self, key: str, prefix: str) -> None:
+        ours = {"revision": {"$regex": f"^{re.escape(prefix)}"}}
+        condition = {"$or": [ours, updates.EXPIRED]} if prefix else {}
+        await self._erase(await self._links.get(), self._id(key), condition)
+
+    async def _erase(self, link: Link, id_: str, condition: Document) -> bool:
+        """Erase a head that meets `condition`, with its overflow. Say whether there was one."""
+        overflow, query, chore = Overflow(link, self._heads, id_), {"_id": id_, **condition}, None
+        erased = await link.delete(self._heads, query | _WITHOUT_OVERFLOW)
+        if not erased and await link.find(self._heads, {"_id": id_}, projection={"_id": 1}):
+            chore = await overflow.note_chore(overflow.everything, self._grace)
+            if not (erased := await link.delete(self._heads, query)):
+                await overflow.end_chore(chore)
+                return False
+        try:
+            if await overflow.sweep(overflow.everything) and chore:
+                await overflow.end_chore(chore)
+        except PyMongoError as error:
+            raise faults.UnfinishedError(str(error)) from error
+        return bool(erased)
+
+    async def keys(self, cursor: Any) -> tuple[list[str], Any]:
+        link = await self._links.get()
+        ids = names.head_ids(self._namespace) | ({"$gt": cursor} if cursor else {})
+        query = {"_id": ids, "listed": True, **updates.ALIVE}
+        page = await link.find(self._heads, query, _PAGE, projection={"_id": 1}, sort={"_id": 1})
+        keys = [head["_id"].partition(":")[2] for head in page]
+        return keys, page[-1]["_id"] if len(page) == _PAGE else None
+
+    async def purge(self, limit: int) -> int:
+        link, purged = await self._links.get(), 0
+        while purged < limit:
+            soonest = await link.find(
+                self._heads,
+                {"namespace": self._namespace, "expires": {"$gte": DatetimeMS(0)}},
+                min(limit - purged, _PAGE),
+                projection={"left": updates.TIME_LEFT, "sweep": 1, "overflows": _HAS_OVERFLOW},
+                sort={"expires": 1},
+                readConcern={"level": "local"},
+            )
+            if not (due := [document for document in soonest if document["left"] < 0]):
+                break
+            plain = []
+            for document in due:
+                if "sweep" in document:
+                    await self._do_chore(link, document)
+                elif document["overflows"]:
+                    purged += await self._erase(link, document["_id"], updates.EXPIRED)
+                else:
+                    plain.append(document["_id"])
+            if plain:
+                query = {"_id": {"$in": plain}, **_WITHOUT_OVERFLOW, **updates.EXPIRED}
+                purged += await link.delete(self._heads, query)
+        return purged
+
+    async def _do_chore(self, link: Link, chore: Document) -> None:
+        id_, ranges = chore["sweep"]["head"], chore["sweep"]["ranges"]
+        overflow = Overflow(link, self._heads, id_)
+        await link.delete(self._heads, {"_id": id_, "revision": VACANT})
+        if await overflow.sweep(ranges):
+            await overflow.end_chore(chore["_id"])
+        else:
+            await overflow.note_chore(ranges, 60 * self._grace, chore["_id"])
+
+    async def describe(self) -> Mapping[str, Any]:
+        return await schema.facts(await self._links.get(), self._heads, self._namespace)
+
+    def schema(self) -> str:
+        return schema.statements(self._heads)
+
+    def classify(self, error: Exception) -> Fault:
+        return faults.classify(error)
+
+    async def close(self) -> None:
+        await self._links.close()
