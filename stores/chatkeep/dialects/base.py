@@ -1,0 +1,179 @@
+"""What a dialect must say about its shapes. Everything else is written once, on top of this."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from chatkeep.dialects.fields import Item, MalformedError, Path, describe, dicts_at
+from chatkeep.messages import Role
+from chatkeep.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+
+# Each part of a message, with the node of the body that it was read from.
+Located = list[tuple[Path, Part]]
+Writable = Text | Media | Reasoning | ToolCall
+
+EMPTY_RESULT = "(no output)"
+
+
+def provider_family(name: str | None) -> str | None:
+    """One name for a provider that frameworks spell in several ways."""
+    return "google" if name and name.startswith(("google", "gemini")) else name
+
+
+class Dialect(ABC):
+    """Reads, writes and edits the messages of one provider or framework."""
+
+    name: str
+    # Whose file ids and, if `replays_reasoning`, whose reasoning and signatures it takes.
+    provider: str | None = None
+    replays_reasoning = False
+    # The key of a message's list of blocks.
+    content_key = "content"
+    # Fields that mean something to a model or a reader, but that no part carries.
+    untranslated: tuple[str, ...] = ()
+
+    # One response is several items.
+    splits_responses = False
+    # All results of a step go in one message; it may go on with user text; ids may be missing.
+    groups_results = False
+    text_may_follow_results = False
+    matches_results_by_order = False
+    # A call may get further results in later messages.
+    takes_running_results = False
+    takes_media_in_results = True
+    takes_only_object_arguments = False
+    marks_errors = True
+    refuses_blank_text = False
+    opens_with_user = False
+    # A message of calls may not directly follow another message of the model's.
+    calls_follow_user = False
+    has_system_role = True
+    # The strict form is written afresh from the parts, because its readers refuse unknown keys.
+    strict_rewrites = False
+    call_id = re.compile(r".+", re.DOTALL)
+
+    @abstractmethod
+    def read(self, body: Item) -> tuple[Role, Located]:
+        """A message's role and parts. Raises `MalformedError`."""
+
+    def unwrap(self, body: Item) -> list[Item] | None:
+        """The messages in a whole response, or None if `body` is not one."""
+        return None
+
+    @abstractmethod
+    def write_block(self, part: Writable, role: Role) -> Any:
+        """One part of a message or (for the role `tool`) of a result; None if it has no form."""
+
+    @abstractmethod
+    def write_message(self, role: Role, blocks: list[Any]) -> list[Item]:
+        """The items that hold these blocks."""
+
+    @abstractmethod
+    def write_result(self, result: ToolResult, blocks: list[Any]) -> Item:
+        """The item for one result, whose content is `blocks`."""
+
+    @abstractmethod
+    def set_call_id(self, body: Item, node: Item, part: ToolCall | ToolResult) -> None:
+        """Give the call or result at `node` the id of `part`."""
+
+    @abstractmethod
+    def set_result_content(self, node: Item, result: ToolResult, blocks: list[Any]) -> None:
+        """Replace the content of the result at `node`."""
+
+    def tidy(self, body: Item) -> None:  # noqa: B027
+        """Make a body whole again after parts were taken out or changed."""
+
+    def clean(self, item: Item) -> Item:
+        """Change a stored item, in place, where its reader would refuse it."""
+        return item
+
+    def finish_written(self, item: Item, strict: bool) -> None:  # noqa: B027
+        """Adjust an item that was written from parts for a prompt."""
+
+    def content_holder(self, item: Item) -> Item:
+        """The dict that has `content_key`."""
+        return item
+
+    def can_join(self, item: Item) -> bool:
+        """Whether an item of the user's has content to which more can be added."""
+        return self.content_key in self.content_holder(item)
+
+    def join(self, first: Item, second: Item) -> Item:
+        """One message from two of the same role. It has the other fields of the second."""
+        ahead = self.content_holder(first).get(self.content_key)
+        holder = self.content_holder(second)
+        behind = holder.get(self.content_key)
+        if isinstance(ahead, str) and isinstance(behind, str):
+            holder[self.content_key] = f"{ahead}\n\n{behind}"
+        else:
+            blocks = self.as_blocks(ahead)
+            blocks += self.as_blocks(behind)
+            holder[self.content_key] = blocks
+        return second
+
+    def as_blocks(self, content: Any) -> list[Any]:
+        """Content in its long form."""
+        if isinstance(content, str):
+            return [self.write_block(Text(content), "user")]
+        return content or []
+
+    def call_arguments(self, system: list[Item], items: list[Item]) -> dict[str, Any]:
+        """The keyword arguments of the provider's call."""
+        return {"messages": system + items}
+
+    def read_content(
+        self, node: Item, key: str, read_block: Callable[[Item], Part | None]
+    ) -> Located:
+        """The parts of a field that holds text or blocks. Unknown blocks become opaque."""
+        content = node.get(key)
+        if isinstance(content, str):
+            return [((key,), Text(content))]
+        if content is not None and not isinstance(content, list):
+            raise MalformedError(f"{key!r} must be text or a list, but is {describe(content)}")
+        return [
+            ((key, at), read_block(block) or Opaque(self.name, block))
+            for at, block in enumerate(dicts_at(node, key))
+        ]
+
+
+def result_content(located: Located) -> tuple[Any, ...]:
+    """Located parts as the content of a result."""
+    if any(isinstance(part, Reasoning | ToolCall | ToolResult) for _, part in located):
+        raise MalformedError("a tool result cannot hold reasoning, calls or other results")
+    return tuple(part for _, part in located)
+
+
+def is_text(block: object, kind: str = "text") -> bool:
+    """Whether `block` is a text block that says nothing more."""
+    return (
+        isinstance(block, dict)
+        and len(block) == 2
+        and block.get("type") == kind
+        and isinstance(block.get("text"), str)
+    )
+
+
+def collapse(blocks: list[Any], kind: str = "text") -> str | list[Any]:
+    """Content in its short form: a lone text block is just its text."""
+    if len(blocks) == 1 and is_text(blocks[0], kind):
+        text: str = blocks[0]["text"]
+        return text
+    return blocks or ""
+
+
+def split_blocks(blocks: list[Any], key: str) -> tuple[list[Any], list[Any]]:
+    """The blocks that lack `key`, and those that have it."""
+    lacking: list[Any] = []
+    having: list[Any] = []
+    for block in blocks:
+        (having if isinstance(block, dict) and key in block else lacking).append(block)
+    return lacking, having
+
+
+def only_choice(body: Item, key: str) -> Item:
+    """The one alternative in a whole response."""
+    choices = dicts_at(body, key)
+    if len(choices) != 1:
+        raise MalformedError(f"it is a response with {len(choices)} {key}; add the one you want")
+    return choices[0]

@@ -1,0 +1,126 @@
+"""From a dialect's dicts and SDK objects to messages."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from chatkeep.dialects.base import Dialect
+from chatkeep.dialects.fields import Item, MalformedError, describe
+from chatkeep.dialects.objects import to_plain
+from chatkeep.dialects.recognise import recognise
+from chatkeep.dialects.registry import dialect_named, require
+from chatkeep.errors import InvalidInputError
+from chatkeep.limits import MAX_MESSAGE_BYTES
+from chatkeep.messages import Message, Native
+from chatkeep.parts import Text, ToolCall, ToolResult
+from chatkeep.values import Freezer, FrozenDict
+
+# The dialects in which {"role": ..., "content": text} is a message, and the roles they share.
+_PLAIN_DIALECTS = ("openai_chat", "anthropic", "openai_responses")
+_PLAIN_ROLES = ("user", "assistant", "system")
+# Text of this length is within the limit whatever its characters.
+_SURELY_SMALL = MAX_MESSAGE_BYTES // 4
+
+
+def load(dialect: str, items: Iterable[Any]) -> list[Message]:
+    """Messages from the dicts or SDK objects of `dialect`. A `Message` passes through.
+
+    A whole response gives the messages in it. Anything else that is not a message of this
+    dialect raises `InvalidInputError` with its position and the cause.
+    """
+    require(dialect)
+    if type(items) is not list and type(items) is not tuple:
+        _check_sequence(items)
+    messages: list[Message] = []
+    for position, item in enumerate(items):
+        if type(item) is dict and is_plain(dialect, item) and _is_safe(item["content"]):
+            messages.append(_plain_message(dialect, FrozenDict(item), {}))
+        elif isinstance(item, Message):
+            messages.append(item)
+        else:
+            messages += _load_item(dialect_named(dialect), item, f"messages[{position}]")
+    return messages
+
+
+def restore(dialect: str, body: FrozenDict, **fields: Any) -> Message:
+    """The message whose native form is `body`, which is checked and frozen already."""
+    if is_plain(dialect, body):
+        return _plain_message(dialect, body, fields)
+    try:
+        return _read(dialect_named(dialect), body, fields)
+    except MalformedError as error:
+        raise InvalidInputError(f"not a message of the dialect {dialect}: {error}") from None
+
+
+def _check_sequence(items: object) -> None:
+    is_single = isinstance(items, str | bytes | Mapping) or hasattr(items, "model_dump")
+    if is_single or not isinstance(items, Iterable):
+        raise InvalidInputError(f"expected a list of messages, but it is {describe(items)}")
+
+
+def is_plain(dialect: str, item: Item) -> bool:
+    """Whether `item` is just a role and text, which is most of what is ever stored."""
+    role = item.get("role")
+    return (
+        len(item) == 2
+        and dialect in _PLAIN_DIALECTS
+        and type(role) is str
+        and role in _PLAIN_ROLES
+        and type(item.get("content")) is str
+    )
+
+
+def _is_safe(text: str) -> bool:
+    if len(text) > _SURELY_SMALL:
+        return False
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return False
+    return True
+
+
+def _plain_message(dialect: str, body: FrozenDict, fields: dict[str, Any]) -> Message:
+    role = body["role"]
+    native = Native(dialect, body, dialect == "openai_responses" and role == "assistant")
+    return Message(role, (Text(body["content"]),), native=native, **fields)
+
+
+def _load_item(dialect: Dialect, item: object, place: str) -> list[Message]:
+    if isinstance(item, list | tuple):
+        raise InvalidInputError(f"{place} is a list, not a message; pass its messages one by one")
+    try:
+        body = Freezer(to_plain).freeze(item, place)
+    except MalformedError as error:
+        raise InvalidInputError(f"{place}: {error}") from error.__cause__
+    if not isinstance(body, dict):
+        raise InvalidInputError(
+            f"{place} is {describe(body)}, not a message; pass a dict or SDK object of the "
+            f"dialect {dialect.name}, or a Message such as Message.user(text)"
+        )
+    if (actual := recognise(body)) not in (None, dialect.name):
+        raise InvalidInputError(
+            f"{place} looks like a message of the dialect {actual}, not {dialect.name}; "
+            f"read it with chatkeep.dialects.load({actual!r}, ...)"
+        )
+    try:
+        inner = dialect.unwrap(body)
+        return [_read(dialect, each, {}) for each in ([body] if inner is None else inner)]
+    except MalformedError as error:
+        is_chat = "role" in body and "content" in body and dialect.name not in _PLAIN_DIALECTS
+        advice = " (it looks like openai_chat)" if is_chat else ""
+        raise InvalidInputError(
+            f"{place} is not a message of the dialect {dialect.name}{advice}: {error}"
+        ) from None
+
+
+def _read(dialect: Dialect, body: Any, fields: dict[str, Any]) -> Message:
+    role, located = dialect.read(body)
+    parts = tuple([part for _, part in located])
+    for part in parts:
+        if type(part) is ToolCall and role != "assistant":
+            raise MalformedError("only the model's messages can hold tool calls")
+        if type(part) is ToolResult and role not in ("user", "tool"):
+            raise MalformedError(f"a tool result cannot be in a message of the role {role}")
+    native = Native(dialect.name, body, dialect.splits_responses and role == "assistant")
+    return Message(role, parts, native=native, **fields)

@@ -1,0 +1,50 @@
+"""SDK objects as plain data. No SDK is imported: an object's own class says what it is."""
+
+import sys
+from typing import Any
+
+from chatkeep.dialects.fields import MalformedError
+
+
+def to_plain(value: Any) -> Any:
+    """The data that the object's SDK would store or send, or NotImplemented."""
+    try:
+        return _dump(value)
+    except (TypeError, ValueError, RecursionError) as error:
+        # Pydantic's own message may quote the content, so it stays in the cause.
+        raise MalformedError(
+            f"its {type(value).__name__} holds a value that cannot be turned into plain data"
+        ) from error
+
+
+def _dump(value: Any) -> Any:
+    classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(value).__mro__}
+    if ("pydantic_ai", "ModelRequest") in classes or ("pydantic_ai", "ModelResponse") in classes:
+        adapter = sys.modules["pydantic_ai.messages"].ModelMessagesTypeAdapter
+        return adapter.dump_python([value], mode="json")[0]
+    if ("pydantic", "AnyUrl") in classes:
+        return str(value)
+    if ("pydantic", "BaseModel") not in classes:
+        return NotImplemented
+    if ("langchain_core", "BaseMessage") in classes:
+        return {"type": value.type, "data": value.model_dump()}
+    if ("llama_index", "ChatResponse") in classes:
+        return value.message
+    packages = {package for package, _ in classes}
+    if "llama_index" in packages:
+        return value.model_dump(mode="json")
+    if "google" in packages:
+        return value.model_dump(mode="json", exclude_none=True, exclude={"parsed"})
+    plain = value.model_dump(
+        mode="json",
+        by_alias=True,
+        exclude_unset=True,
+        exclude=getattr(value, "__api_exclude__", None),
+        warnings=False,
+    )
+    if isinstance(plain, dict):
+        # Some SDKs give these a default, so they count as unset.
+        for key in ("role", "type"):
+            if key not in plain and isinstance(label := getattr(value, key, None), str):
+                plain[key] = label
+    return plain

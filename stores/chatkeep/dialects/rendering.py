@@ -1,0 +1,194 @@
+"""Messages as the items of a dialect: their own body where they have one, else from the parts."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from chatkeep.dialects import media
+from chatkeep.dialects.base import Dialect, provider_family
+from chatkeep.dialects.editing import edited
+from chatkeep.dialects.fields import Item, parse_arguments
+from chatkeep.dialects.registry import dialect_named
+from chatkeep.messages import FRAGMENT, Message, Role
+from chatkeep.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from chatkeep.values import thaw
+
+SUMMARY_HEADING = "Summary of the earlier conversation:\n"
+
+Kind = Literal["system", "user", "answer", "calls", "results"]
+_KINDS: dict[Role, Kind] = {
+    "system": "system",
+    "user": "user",
+    "tool": "user",
+    "assistant": "answer",
+}
+
+
+class Loss(msgspec.Struct, frozen=True):
+    """Something that a translation leaves out of the message at `position`."""
+
+    position: int
+    what: str
+
+    def __str__(self) -> str:
+        return f"messages[{self.position}]: {self.what}"
+
+
+class Piece(msgspec.Struct):
+    """Some or all parts of one message, by their position in it; or parts made up for a prompt."""
+
+    role: Role
+    parts: dict[int, Part]
+    message: Message | None = None
+    position: int = -1
+    # Goes out as the message's own body.
+    is_native: bool = False
+
+
+class Entry(msgspec.Struct):
+    """The items that say one thing: a message, a whole response, or results."""
+
+    kind: Kind
+    items: list[Item]
+    is_native: bool = False
+
+
+def spans(messages: Sequence[Message]) -> Iterator[range]:
+    """The positions of each message, those of one response together."""
+    start = 0
+    for end in range(1, len(messages) + 1):
+        if end == len(messages) or not messages[end].traits & messages[end - 1].traits & FRAGMENT:
+            yield range(start, end)
+            start = end
+
+
+def parts_of(message: Message) -> dict[int, Part]:
+    """A message's parts by position. No dialect has summaries, so one says what it is."""
+    if message.is_summary:
+        return {0: Text(SUMMARY_HEADING + message.text)}
+    return dict(enumerate(message.parts))
+
+
+class Renderer:
+    """Writes pieces in one dialect, and notes what has no place in it."""
+
+    def __init__(self, target: Dialect) -> None:
+        self._target = target
+        self.losses: list[Loss] = []
+
+    def render(self, pieces: list[Piece]) -> list[Entry]:
+        """The entries for one piece, or for the pieces of one response."""
+        first = pieces[0]
+        if first.is_native:
+            return [Entry(_kind(pieces), [self._own_body(piece) for piece in pieces], True)]
+        role: Role = "user" if first.role == "tool" else first.role
+        system: list[Any] = []
+        blocks: list[Any] = []
+        results: list[Entry] = []
+        for piece in pieces:
+            content: list[Part] = []
+            for part in piece.parts.values():
+                if isinstance(part, ToolResult):
+                    results.append(Entry("results", [self._result(part, piece)]))
+                elif isinstance(part, Text) and part.system and role == "user":
+                    system += self._blocks([part], "system", piece)
+                else:
+                    content.append(part)
+            blocks += self._blocks(content, role, piece)
+        kind = _kind(pieces) if role == "assistant" else _KINDS[role]
+        own = self._entries("answer" if kind == "results" else kind, role, blocks)
+        ordered = own + results if role == "assistant" else results + own
+        return self._entries("system", "system", system) + ordered
+
+    def _entries(self, kind: Kind, role: Role, blocks: list[Any]) -> list[Entry]:
+        return [Entry(kind, self._target.write_message(role, blocks))] if blocks else []
+
+    def _own_body(self, piece: Piece) -> Item:
+        assert piece.message
+        assert piece.message.native
+        body = piece.message.native.body
+        if tuple(piece.parts.values()) == piece.message.parts:
+            copy: Item = thaw(body)
+            return copy
+        return edited(self._target, body, piece.parts)
+
+    def _result(self, result: ToolResult, piece: Piece) -> Item:
+        if result.is_error and not self._target.marks_errors:
+            self._lose(piece, "the error flag of a tool result")
+        if not result.final and not self._target.takes_running_results:
+            self._lose(piece, "the mark that a tool is still running")
+        return self._target.write_result(result, self._blocks(result.content, "tool", piece))
+
+    def _blocks(self, parts: Sequence[Part], role: Role, piece: Piece) -> list[Any]:
+        blocks = []
+        lost_media = []
+        for part in parts:
+            if len(parts) > 1 and isinstance(part, Text) and not part.text:
+                continue
+            if (block := self._block(part, role, piece)) is not None:
+                blocks.append(block)
+                continue
+            self._lose(piece, _name(part))
+            if isinstance(part, Media):
+                lost_media.append(f"[{media.kind_name(part)}]")
+        if lost_media and not blocks:
+            # Something was said here, and the turn must not vanish with it.
+            return [self._target.write_block(Text(" ".join(lost_media)), role)]
+        return blocks
+
+    def _block(self, part: Part, role: Role, piece: Piece) -> Any:
+        target = self._target
+        if isinstance(part, Text):
+            if not target.has_system_role and role == "system":
+                self._lose(piece, "the system role (the text goes as the user's)")
+            return target.write_block(part, role)
+        if isinstance(part, Opaque):
+            is_own = part.dialect == target.name and isinstance(part.data, dict)
+            return thaw(part.data) if is_own else None
+        if isinstance(part, Media):
+            return target.write_block(self._portable(media.inlined(part), piece), role)
+        if role != "assistant" or isinstance(part, ToolResult):
+            return None
+        is_own = target.replays_reasoning and provider_family(part.provider) == target.provider
+        if isinstance(part, Reasoning):
+            return target.write_block(part, role) if is_own else None
+        if part.signature and not (is_own and target.provider == "google"):
+            self._lose(piece, "the signature of a tool call")
+            part = replace(part, signature=None)
+        if target.takes_only_object_arguments and parse_arguments(part.arguments) is None:
+            self._lose(piece, "arguments that are no JSON object (their text goes under 'input')")
+        return target.write_block(part, role)
+
+    def _portable(self, part: Media, piece: Piece) -> Media:
+        """Media without the file id of another provider."""
+        source = piece.message and piece.message.dialect
+        owner = dialect_named(source).provider if part.file_id and source else None
+        is_foreign = owner and self._target.provider not in (None, owner)
+        return replace(part, file_id=None) if is_foreign else part
+
+    def _lose(self, piece: Piece, what: str) -> None:
+        self.losses.append(Loss(piece.position, what))
+
+
+def _kind(pieces: list[Piece]) -> Kind:
+    types = {type(part) for piece in pieces for part in piece.parts.values()}
+    role = pieces[0].role
+    if ToolCall in types and role == "assistant":
+        return "calls"
+    return "results" if ToolResult in types else _KINDS[role]
+
+
+def _name(part: Part) -> str:
+    if isinstance(part, Media):
+        mime = media.mime_type(part)
+        return f"{media.kind_name(part)} ({mime})" if mime else media.kind_name(part)
+    if isinstance(part, Opaque):
+        return f"a part that only {part.dialect} has"
+    return "reasoning" if isinstance(part, Reasoning) else "a tool call that is not the model's"
+
+
+def absorb(target: Dialect, entry: Entry, later: Entry) -> None:
+    """Make `later` a part of `entry`, in one item."""
+    entry.items[-1:] = [target.join(entry.items[-1], later.items[0]), *later.items[1:]]
