@@ -8,6 +8,7 @@ from importlib import import_module
 
 from msgspec.structs import replace
 
+from chatkeep.drivers.sql.address import OPTIONS
 from chatkeep.drivers.sql.driver import SqlDriver
 from chatkeep.drivers.sql.links import Source
 from chatkeep.drivers.sql.schema import checked_prefix
@@ -27,7 +28,7 @@ _POOL_SIZE = 8
 
 def open_driver(settings: DriverSettings) -> Driver:
     """The driver for a SQL URL, or for the caller's SQLAlchemy engine."""
-    url, options = take_options(settings.url, ("table", "pool_size"))
+    url, options = take_options(settings.url, OPTIONS)
     settings = replace(settings, url=url)
     prefix = checked_prefix(options.get("table", "chatkeep"))
     database = _DATABASES[scheme_of(url).partition("+")[0]]

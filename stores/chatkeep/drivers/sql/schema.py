@@ -15,6 +15,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
 )
+from sqlalchemy.dialects.mysql import LONGBLOB
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import CreateIndex, CreateTable
 
@@ -50,7 +51,7 @@ def _compile_inline_index(*_: Any, **__: Any) -> str:
 
 
 def _bytes(name: str, longest: int | None = None, *, key: bool = False) -> Column[bytes]:
-    in_mysql = VARBINARY(longest) if longest else LargeBinary(2**32 - 1)
+    in_mysql = VARBINARY(longest) if longest else LONGBLOB()
     kind = LargeBinary().with_variant(in_mysql, *_MYSQL)
     return Column(name, kind, primary_key=key, nullable=False)
 

@@ -121,14 +121,14 @@ class Statements(ABC):
         """Make others wait, within a transaction, until the tables are created."""
         return []
 
-    def load_sql(self, known: str = ":known", only_if: str = "") -> str:
+    def load_sql(self, only_if: str = "") -> str:
         """The head's row; and unless it is `known`, a row with no revision for each frame."""
         head = f"{self.heads} WHERE {OWNER} AND {self.live}{only_if}"
         return (
             f"SELECT {_HEAD_COLUMNS}, expires_ms - {self.now} FROM {head} "
             f"UNION ALL SELECT NULL, number, NULL, NULL, data, NULL FROM {self.frames} "
             f"WHERE {OWNER} AND number >= (SELECT {self.greatest}(start_number, :since) "
-            f"FROM {head} AND revision <> {known})"
+            f"FROM {head} AND revision <> :known)"
         )
 
     def create_head_sql(self, *, if_no_frames: bool = False) -> str:
@@ -144,10 +144,10 @@ class Statements(ABC):
         """A query that gives one row or none."""
         return f"SELECT {row} WHERE {condition}"
 
-    def move_head_sql(self, hint: str = "") -> str:
+    def move_head_sql(self) -> str:
         """Replace a live head that has the expected revision."""
         return (
-            f"UPDATE {self.heads}{hint} SET revision = :revision, start_number = :start, "
+            f"UPDATE {self.heads} SET revision = :revision, start_number = :start, "
             f"end_number = :end, listed = :listed, meta = :meta, expires_ms = {self.now} + :ttl "
             f"WHERE {OWNER} AND revision = :expected AND {self.live}"
         )

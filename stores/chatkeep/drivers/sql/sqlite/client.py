@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 
+from chatkeep.drivers.sql.address import OPTIONS
 from chatkeep.drivers.sql.links import FaultError, Rows, Statement, Values
 from chatkeep.drivers.sql.pool import OwnLink, Pool
 from chatkeep.errors import ConfigError
@@ -40,7 +41,7 @@ def open_pool(settings: DriverSettings, size: int) -> Pool:
         )
     if not location.startswith("/"):
         raise ConfigError("write sqlite:///relative.db or sqlite:////absolute.db")
-    refuse_unknown_options(settings.url, ("table", "pool_size", "check_same_thread"))
+    refuse_unknown_options(settings.url, (*OPTIONS, "check_same_thread"))
     return _FilePool(folder_of(f"sqlite://{location[1:]}"), settings, size)
 
 
