@@ -1,0 +1,203 @@
+"""One memory's file as a series of commits: reading the last, adding one, writing it afresh."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+
+import msgspec
+
+from chatkeep.drivers.disk import sync_file, write_at
+from chatkeep.drivers.files import records
+from chatkeep.drivers.files.records import FRAME, HEAD, KEY, LINE_BYTES, MAGIC, OVERHEAD, Record
+from chatkeep.errors import OutcomeUnknownError
+from chatkeep.store.driver import Commit, Frame, Head, Span
+
+# A file is written afresh once it would be this much larger than three times its frames.
+SLACK_BYTES = 32 * 1024
+
+_logger = logging.getLogger("chatkeep")
+
+
+class Owner(msgspec.Struct, frozen=True):
+    """The body of a file's key record."""
+
+    namespace: str
+    id: str
+
+
+class _State(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """The first line of a head record's body. The rest is the head's `meta`."""
+
+    revision: str
+    start: int
+    end: int
+    listed: bool
+    held: int  # bytes in the records of frames that were not dropped
+    expires: float | None = None
+    # The offset and size of each frame that this commit dropped, and the one before it. They are
+    # erased after the commit's sync, so only the next commit's sync makes that durable.
+    erase: list[tuple[int, int]] = []
+    erased: list[tuple[int, int]] = []
+
+
+_encode_json = msgspec.json.Encoder().encode
+_decode_owner = msgspec.json.Decoder(Owner).decode
+_decode_state = msgspec.json.Decoder(_State).decode
+
+
+class Log:
+    """An open file at its last whole commit."""
+
+    def __init__(self, descriptor: int, path: str) -> None:
+        self._descriptor = descriptor
+        self._reader = reader = records.RecordReader(descriptor, path)
+        first = reader.record(len(MAGIC))
+        if first is None or first.kind != KEY:
+            raise reader.damaged("it holds no whole commit")
+        last = reader.last_head()
+        state, _, meta = (last.body or b"").partition(b"\n")
+        try:
+            self.owner = _decode_owner(first.body or b"")
+            self._state = s = _decode_state(state)
+        except (ValueError, RecursionError):
+            raise reader.damaged("a record does not hold what its kind should") from None
+        self.head = Head(s.revision, s.start, s.end, s.listed, meta)
+        self.expires = s.expires
+        self.size = last.end
+        self._first_frame, self._head_offset = first.end, last.offset
+        self.damaged = reader.damaged
+
+    @property
+    def expired(self) -> bool:
+        """Whether the memory's time has run out."""
+        return self.expires is not None and self.expires <= time.time()
+
+    def frames(self, span: Span, check_all: bool = False) -> list[Frame]:
+        """The frames in `span`. With `check_all`, the records before them are verified too."""
+        return [(r.number, r.body or b"") for r in self._frame_records(span, check_all)]
+
+    def _frame_records(self, span: Span, check_all: bool = False) -> Iterator[Record]:
+        low, high = span
+        offset = self._first_frame
+        if not check_all:
+            if low >= min(high, self.head.end):
+                return
+            offset = self._reader.seek_frame(low, offset, self._head_offset)
+        erasing = {at for at, _ in self._state.erase + self._state.erased}
+        for record in self._reader.records(offset, erasing):
+            if record.offset >= self._head_offset:
+                return
+            if record.kind == FRAME:
+                if low <= record.number < high and record.body is not None:
+                    yield record
+                if record.number >= high - 1 and not check_all:
+                    return
+
+    def kept(self, commit: Commit) -> Iterator[Frame]:
+        """All the frames that there are once `commit` is applied."""
+        edges = [0, *chain.from_iterable(commit.drop), self.head.end]
+        for span in zip(edges[::2], edges[1::2], strict=True):
+            for record in self._frame_records(span):
+                yield record.number, record.body or b""
+        yield from commit.add
+
+    def append(self, commit: Commit, expires: float | None) -> bool:
+        """Apply a commit durably, or return False if the file is better written afresh."""
+        mark = self._reader.mark
+        erase = [
+            (record.offset, record.end - record.offset - OVERHEAD)
+            for span in commit.drop
+            for record in self._frame_records(span)
+        ]
+        held = self._state.held - sum(size + OVERHEAD for _, size in erase)
+        offset = self.size
+        pieces = []
+        for number, body in commit.add:
+            if mark in body:
+                return False
+            pieces.append(records.encode(mark, FRAME, number, body))
+            offset += len(body) + OVERHEAD
+        held += offset - self.size
+        head = commit.head
+        if offset > 3 * (held + len(head.meta)) + SLACK_BYTES or mark in head.meta:
+            return False
+        state = _State(
+            head.revision,
+            head.start,
+            head.end,
+            head.listed,
+            held,
+            expires,
+            erase,
+            self._state.erase,
+        )
+        pieces.append(_head_record(mark, offset, state, head.meta))
+        self._finish_last_write()
+        self._write_durably(b"".join(pieces))
+        try:
+            self._erase(erase)
+        except OSError as error:  # the commit stands, and the next one erases these
+            _logger.warning("evicted messages could not be erased yet: %s", error)
+        return True
+
+    def _finish_last_write(self) -> None:
+        """Take off a write that was cut short, and erase what a killed writer did not."""
+        unerased = []
+        for offset, size in self._state.erase:
+            if not (
+                size >= 0 and self._first_frame <= offset <= self._head_offset - OVERHEAD - size
+            ):
+                raise self.damaged("its last commit points outside it")
+            if self._reader.read(offset + LINE_BYTES, size + 1) != records.blank(size):
+                unerased.append((offset, size))
+        if unerased or self._reader.size > self.size:
+            os.ftruncate(self._descriptor, self.size)
+            sync_file(self._descriptor)
+            self._erase(unerased)
+
+    def _write_durably(self, data: bytes) -> None:
+        try:
+            write_at(self._descriptor, self.size, data)
+        except OSError:
+            with suppress(OSError):  # a cut write is not read in any case
+                os.ftruncate(self._descriptor, self.size)
+            raise
+        try:
+            sync_file(self._descriptor)
+        except OSError as error:
+            try:
+                os.ftruncate(self._descriptor, self.size)
+                sync_file(self._descriptor)
+            except OSError:
+                raise OutcomeUnknownError(f"the disk failed during a write: {error}") from error
+            raise
+
+    def _erase(self, frames: list[tuple[int, int]]) -> None:
+        for offset, size in frames:
+            write_at(self._descriptor, offset + LINE_BYTES, records.blank(size))
+
+    def close(self) -> None:
+        """Close the file, if it is still open."""
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+def write_log(
+    descriptor: int, owner: Owner, frames: Iterable[Frame], head: Head, expires: float | None
+) -> None:
+    """Fill an empty file with one commit, durably."""
+    mark = records.new_mark()
+    with open(descriptor, "wb", buffering=64 * 1024, closefd=False) as file:
+        opening = file.write(MAGIC + records.encode(mark, KEY, 0, _encode_json(owner)))
+        held = sum(file.write(records.encode(mark, FRAME, n, body)) for n, body in frames)
+        state = _State(head.revision, head.start, head.end, head.listed, held, expires)
+        file.write(_head_record(mark, opening + held, state, head.meta))
+    sync_file(descriptor)
+
+
+def _head_record(mark: bytes, offset: int, state: _State, meta: bytes) -> bytes:
+    return records.encode(mark, HEAD, offset, b"%b\n%b" % (_encode_json(state), meta))

@@ -1,0 +1,260 @@
+"""The LevelDB driver: heads, frames and an index of expiry times, as ranges of keys."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import msgspec
+import plyvel
+
+from chatkeep.drivers.disk import classify_os_error
+from chatkeep.drivers.leveldb.database import SHARED, Database, text_of
+from chatkeep.errors import ConfigError, CorruptDataError, UnavailableError
+from chatkeep.store.driver import (
+    UNCHANGED,
+    Capability,
+    Commit,
+    Driver,
+    DriverSettings,
+    Fault,
+    Frame,
+    Head,
+    Snapshot,
+    Span,
+    Unchanged,
+)
+from chatkeep.store.urls import folder_of, refuse_unknown_options
+
+_PAGE_KEYS = 1000
+_Change = tuple[bytes, bytes | None]
+
+
+class _Entry(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """A stored head."""
+
+    revision: str
+    start: int
+    end: int
+    listed: bool
+    meta: bytes
+    expires: int | None  # microseconds since 1970
+
+    def __post_init__(self) -> None:
+        if not all(0 <= n < 2**63 for n in (self.start, self.end, self.expires or 0)):
+            raise ValueError("a number is out of range")
+
+    @property
+    def expired(self) -> bool:
+        return self.expires is not None and self.expires <= _now()
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Entry).decode
+
+
+def _now() -> int:
+    return int(time.time() * 1e6)
+
+
+def _parse(value: bytes) -> _Entry:
+    try:
+        return _decode(value)
+    except ValueError:
+        raise CorruptDataError("a memory's head in LevelDB is damaged or too new") from None
+
+
+class LevelDBDriver(Driver):
+    """One namespace of a database."""
+
+    capabilities = frozenset({Capability.DURABILITY})
+
+    def __init__(self, settings: DriverSettings) -> None:
+        refuse_unknown_options(settings.url)
+        if settings.client is not None and not isinstance(settings.client, plyvel.DB):
+            raise ConfigError("the client for leveldb:// must be a plyvel.DB")
+        self._settings = settings
+        self._folder = str(folder_of(settings.url)) if settings.client is None else None
+        self._timeout = min(settings.timeout, threading.TIMEOUT_MAX)
+        self._database: Database | None = None
+        namespace = settings.namespace.encode()
+        self._prefix = b"chatkeep:%c%b" % (len(namespace), namespace)
+        self._heads, self._expiries = self._prefix + b"h", self._prefix + b"x"
+
+    async def open(self) -> None:
+        if self._database is None:
+            settings = self._settings
+            self._database = SHARED.join(self._folder, settings.client, settings.create_schema)
+
+    async def close(self) -> None:
+        database, self._database = self._database, None
+        if database:
+            SHARED.leave(database)
+
+    @contextmanager
+    def _holding(self, *, write: bool) -> Iterator[Database]:
+        database = self._database
+        if database is None:
+            raise UnavailableError("the LevelDB database is closed")
+        lock = database.writing if write else database.reading
+        if not lock.acquire(True, self._timeout):
+            raise TimeoutError("another thread is using the LevelDB database")
+        try:
+            if write and database.handles:
+                database.mend()
+            yield database
+        finally:
+            lock.release()
+
+    def _frame_prefix(self, name: bytes) -> bytes:
+        return b"%bf%b%b" % (self._prefix, len(name).to_bytes(2), name)
+
+    def _expiry_key(self, name: bytes, expires: int) -> bytes:
+        return self._expiries + expires.to_bytes(8) + name
+
+    def _entry(self, source: Any, name: bytes) -> _Entry | None:
+        value = source.get(self._heads + name, verify_checksums=True)
+        return None if value is None else _parse(value)
+
+    def _frames(self, source: Any, name: bytes, span: Span) -> list[Frame]:
+        if span[0] >= span[1]:
+            return []
+        start, stop = (self._frame_prefix(name) + number.to_bytes(8) for number in span)
+        with source.iterator(start=start, stop=stop, verify_checksums=True) as items:
+            return [(int.from_bytes(key[-8:]), value) for key, value in items]
+
+    def _snapshot(self, source: Any, name: bytes, entry: _Entry, since: int) -> Snapshot:
+        head = Head(entry.revision, entry.start, entry.end, entry.listed, entry.meta)
+        frames = self._frames(source, name, (max(since, head.start), head.end))
+        ttl = None if entry.expires is None else max(entry.expires - _now(), 1) / 1e6
+        return Snapshot(head, frames, ttl)
+
+    def _erasure(self, db: Any, name: bytes, entry: _Entry | None) -> list[_Change]:
+        prefix = self._frame_prefix(name)
+        with db.iterator(prefix=prefix, include_value=False, fill_cache=False) as frames:
+            keys = [self._heads + name, *frames]
+        if entry and entry.expires is not None:
+            keys.append(self._expiry_key(name, entry.expires))
+        return [(key, None) for key in keys]
+
+    async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
+        name = key.encode()
+        with self._holding(write=False) as database, database.db().snapshot() as instant:
+            entry = self._entry(instant, name)
+            if entry is None or entry.expired:
+                return None
+            if entry.revision == known:
+                return UNCHANGED
+            return self._snapshot(instant, name, entry, since)
+
+    async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
+        name, head = key.encode(), commit.head
+        with self._holding(write=True) as database:
+            db = database.db()
+            stored = self._entry(db, name)
+            live = None if stored is None or stored.expired else stored
+            if (live.revision if live else None) != commit.expected:
+                return self._snapshot(db, name, live, head.end - len(commit.add)) if live else False
+            changes = self._erasure(db, name, stored) if stored and not live else []
+            if live and live.expires is not None:
+                changes.append((self._expiry_key(name, live.expires), None))
+            expires = None if commit.ttl is None else _now() + int(commit.ttl * 1e6)
+            if expires is not None:
+                changes.append((self._expiry_key(name, expires), b""))
+            prefix = self._frame_prefix(name)
+            changes += [(prefix + number.to_bytes(8), body) for number, body in commit.add]
+            changes += [
+                (prefix + n.to_bytes(8), None) for span in commit.drop for n in range(*span)
+            ]
+            entry = _Entry(head.revision, head.start, head.end, head.listed, head.meta, expires)
+            changes.append((self._heads + name, _encode(entry)))
+            database.write(changes)
+            return True
+
+    async def frames(self, key: str, span: Span) -> list[Frame]:
+        name = key.encode()
+        with self._holding(write=False) as database, database.db().snapshot() as instant:
+            entry = self._entry(instant, name)
+            return [] if entry is None or entry.expired else self._frames(instant, name, span)
+
+    async def delete(self, key: str, prefix: str) -> None:
+        name = key.encode()
+        with self._holding(write=True) as database:
+            db = database.db()
+            try:
+                entry = self._entry(db, name)
+            except CorruptDataError:
+                if prefix:
+                    raise
+                entry = None
+            if not prefix or (entry and (entry.expired or entry.revision.startswith(prefix))):
+                database.write(self._erasure(db, name, entry))
+
+    async def keys(self, cursor: Any) -> tuple[list[str], Any]:
+        span = {"start": cursor or self._heads, "stop": self._prefix + b"i"}
+        with (
+            self._holding(write=False) as database,
+            database.db().iterator(**span, verify_checksums=True, fill_cache=False) as items,
+        ):
+            page = list(islice(items, _PAGE_KEYS))
+        keys = [key[len(self._heads) :].decode() for key, value in page if _is_listed(value)]
+        return keys, page[-1][0] + b"\0" if len(page) == _PAGE_KEYS else None
+
+    async def purge(self, limit: int) -> int:
+        with self._holding(write=True) as database:
+            db = database.db()
+            changes: list[_Change] = []
+            purged = 0
+            span = {"start": self._expiries, "stop": self._expiry_key(b"", _now() + 1)}
+            with db.iterator(**span, include_value=False, verify_checksums=True) as due:
+                for key in due:
+                    if purged >= limit:
+                        break
+                    name = key[len(self._expiries) + 8 :]
+                    changes.append((key, None))
+                    try:
+                        entry = self._entry(db, name)
+                    except CorruptDataError:  # its expiry is unknown, so it stays
+                        continue
+                    if entry and entry.expires and key == self._expiry_key(name, entry.expires):
+                        changes += self._erasure(db, name, entry)
+                        purged += 1
+            if changes:
+                database.write(changes)
+            return purged
+
+    async def describe(self) -> Mapping[str, Any]:
+        with (
+            self._holding(write=False) as database,
+            database.db().iterator(prefix=self._prefix, fill_cache=False) as items,
+        ):
+            size = sum(len(key) + len(value) for key, value in items)
+        return {
+            "backend": "leveldb",
+            "version": plyvel.__leveldb_version__,
+            "durability": "each write is synced to disk",
+            "durable": True,
+            "bytes": size,
+        }
+
+    def classify(self, error: Exception) -> Fault:
+        if isinstance(error, plyvel.CorruptionError | UnicodeDecodeError):
+            return Fault.CORRUPT
+        if isinstance(error, plyvel.Error):
+            reason = text_of(error)
+            if reason.endswith(("Permission denied", "Read-only file system")):
+                return Fault.CONFIG
+            # CURRENT names a manifest that is not there, or the manifest is not LevelDB's own.
+            if "MANIFEST" in reason and "No such file" in reason:
+                return Fault.CORRUPT
+        return classify_os_error(error)
+
+
+def _is_listed(value: bytes) -> bool:
+    try:
+        entry = _parse(value)
+    except CorruptDataError:
+        return True  # so that whoever reads every memory meets the damage
+    return entry.listed and not entry.expired
