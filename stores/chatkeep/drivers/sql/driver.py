@@ -49,8 +49,13 @@ class SqlDriver(Driver):
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
         wanted = known.encode() if known else b""
-        values = {"namespace": self._namespace, "key": key.encode(), "known": wanted}
-        rows = await self._using(_query, self._sql.load, {**values, "since": since})
+        values = {
+            "namespace": self._namespace,
+            "key": key.encode(),
+            "known": wanted,
+            "since": since,
+        }
+        rows = await self._using(self._sql.load, values)
         if known and rows and rows[0][0] == wanted:
             return UNCHANGED
         return _snapshot(rows)
@@ -165,7 +170,7 @@ class SqlDriver(Driver):
             return True
         rows = outcome or ()
         if creates and not rows:
-            rows = await link.rows(sql.load, values)
+            rows = await sql.load(link, values)
             if not rows:  # what stands in the way has expired
                 return await self._commit_in_steps(link, commit, values)
         return _refusal(rows, commit)
@@ -182,7 +187,7 @@ class SqlDriver(Driver):
                 await link.change(sql.erase_frames, values)
         if not moved:
             await link.commit(sql.commit)
-            return _refusal(await link.rows(sql.load, values), commit)
+            return _refusal(await sql.load(link, values), commit)
         for batch in frame_batches(commit.add):
             put_frames(values, batch)
             await link.change(sql.shaped(sql.add_frames_sql, len(batch)), values)

@@ -1,7 +1,7 @@
 """A bounded pool that threads, or the tasks of any event loop, wait on in turn.
 
-SQLAlchemy's pools cost a tenth of a SQLite write for each checkout, and its asyncio pool is tied
-to one event loop.
+SQLAlchemy's asyncio pool needs greenlet and is tied to one event loop, and its pool for threads
+lets a newcomer overtake those who wait.
 """
 
 import asyncio

@@ -1,7 +1,7 @@
 """The SQL that all databases share. A subclass for each supplies what differs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -42,6 +42,7 @@ class Statements(ABC):
     now: str
     greatest = "GREATEST"
     for_update = " FOR UPDATE"
+    by_primary_key = ""
     #: Wraps an INSERT so that it does nothing if the row exists.
     unless_present = "INSERT {} ON CONFLICT DO NOTHING"
     #: How many of the two tables exist.
@@ -63,7 +64,7 @@ class Statements(ABC):
             f"SELECT h.namespace, h.memory_id, {_HEAD_COLUMNS}, expires_ms, "
             f"f.namespace, f.memory_id, number, data FROM {heads} h, {frames} f WHERE 1 = 0"
         )
-        self.load = sql(self.load_sql())
+        self._load = sql(self.load_sql())
         self.page = sql(
             f"SELECT number, data FROM {frames} WHERE {OWNER} AND number >= :low "
             f"AND number < :high AND EXISTS (SELECT 1 FROM {heads} WHERE {OWNER} AND {live})"
@@ -121,12 +122,20 @@ class Statements(ABC):
         """Make others wait, within a transaction, until the tables are created."""
         return []
 
+    def load(self, link: Link, values: Values) -> Awaitable[Rows]:
+        """The rows of `load_sql`: revision, start or frame number, end, listed, bytes, ms left."""
+        return link.rows(self._load, values)
+
+    def load_columns(self) -> tuple[str, str]:
+        """What is selected of a head, and of a frame."""
+        return f"{_HEAD_COLUMNS}, expires_ms - {self.now}", "NULL, number, NULL, NULL, data, NULL"
+
     def load_sql(self, only_if: str = "") -> str:
         """The head's row; and unless it is `known`, a row with no revision for each frame."""
         head = f"{self.heads} WHERE {OWNER} AND {self.live}{only_if}"
+        of_head, of_frame = self.load_columns()
         return (
-            f"SELECT {_HEAD_COLUMNS}, expires_ms - {self.now} FROM {head} "
-            f"UNION ALL SELECT NULL, number, NULL, NULL, data, NULL FROM {self.frames} "
+            f"SELECT {of_head} FROM {head} UNION ALL SELECT {of_frame} FROM {self.frames} "
             f"WHERE {OWNER} AND number >= (SELECT {self.greatest}(start_number, :since) "
             f"FROM {head} AND revision <> :known)"
         )
@@ -147,7 +156,7 @@ class Statements(ABC):
     def move_head_sql(self) -> str:
         """Replace a live head that has the expected revision."""
         return (
-            f"UPDATE {self.heads} SET revision = :revision, start_number = :start, "
+            f"UPDATE {self.heads}{self.by_primary_key} SET revision = :revision, start_number = :start, "
             f"end_number = :end, listed = :listed, meta = :meta, expires_ms = {self.now} + :ttl "
             f"WHERE {OWNER} AND revision = :expected AND {self.live}"
         )

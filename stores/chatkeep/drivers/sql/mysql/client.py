@@ -30,7 +30,7 @@ def open_pool(settings: DriverSettings, size: int) -> Pool:
 
 class _Link(OwnLink):
     def __init__(self, arguments: dict[str, Any], timeout: float) -> None:
-        self._connection = pymysql.connect(
+        self._connection: Any = pymysql.connect(
             **arguments, charset="utf8mb4", autocommit=True, client_flag=CLIENT.MULTI_STATEMENTS
         )
         self._cursor = self._connection.cursor()
@@ -68,11 +68,12 @@ class _Link(OwnLink):
                 f"the server's max_allowed_packet is {self._longest_request} bytes; "
                 "large messages need 4 MiB"
             )
-        return self._cursor.execute(request)
+        return int(self._cursor.execute(request))
 
     async def rows(self, statement: Statement, values: Values) -> Rows:
         self._send(statement, values)
-        return self._cursor.fetchall()
+        rows: Rows = self._cursor.fetchall()
+        return rows
 
     async def change(self, statement: Statement, values: Values) -> int:
         changed = self._send(statement, values)

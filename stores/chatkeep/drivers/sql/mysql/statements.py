@@ -1,5 +1,6 @@
 """The SQL of MySQL and MariaDB, and what their errors mean."""
 
+from binascii import unhexlify
 from collections.abc import Mapping
 from math import ceil
 from typing import Any
@@ -54,6 +55,7 @@ class MysqlStatements(Statements):
 
     # UNIX_TIMESTAMP(NOW()) goes through the session's time zone, in which an hour can repeat.
     now = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)"
+    by_primary_key = " FORCE INDEX (PRIMARY)"  # spares the planner a look at the expiry index
     unless_present = "INSERT IGNORE {}"
     count_tables_sql = (
         "SELECT COUNT(*) FROM information_schema.tables "
@@ -73,6 +75,18 @@ class MysqlStatements(Statements):
 
     def commit_sql(self) -> str:
         return "COMMIT" if self.source.borrowed else "COMMIT; SET wait_timeout = DEFAULT"
+
+    def load_columns(self) -> tuple[str, str]:
+        # Each column of a result costs a packet, which takes longer than finding the row.
+        left = f"COALESCE(expires_ms - {self.now}, 0)"
+        head = f"CONCAT_WS(' ', HEX(revision), start_number, end_number, listed, {left}, meta)"
+        return f"NULL, CAST({head} AS BINARY)", "number, data"
+
+    async def load(self, link: Link, values: Values) -> Rows:
+        return [
+            _unpack_head(data) if number is None else (None, number, None, None, data, None)
+            for number, data in await super().load(link, values)
+        ]
 
     def row_if(self, row: str, condition: str) -> str:
         return f"SELECT {row} FROM DUAL WHERE {condition}"
@@ -110,6 +124,11 @@ class MysqlStatements(Statements):
         if isinstance(error, OSError) or not isinstance(code, int) or code <= 0:
             return Fault.LOST
         return _FAULTS.get(code, Fault.LOST if code in _CLIENT_CODES else Fault.REFUSED)
+
+
+def _unpack_head(packed: bytes) -> tuple[Any, ...]:
+    revision, start, end, listed, left, meta = packed.split(b" ", 5)
+    return unhexlify(revision), int(start), int(end), int(listed), meta, int(left) or None
 
 
 STATEMENTS = MysqlStatements

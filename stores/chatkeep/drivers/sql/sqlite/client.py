@@ -19,7 +19,7 @@ from chatkeep.store.driver import DriverSettings, Fault
 from chatkeep.store.runtime import run_blocking
 from chatkeep.store.urls import folder_of, refuse_unknown_options
 
-_DIALECT = SQLiteDialect_pysqlite()  # type: ignore[no-untyped-call]
+_DIALECT = SQLiteDialect_pysqlite()
 _LOG_BYTES = 2 * 1024 * 1024
 _SETUP = f"""
     PRAGMA synchronous = FULL;
