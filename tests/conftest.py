@@ -20,6 +20,7 @@ os.environ.update(
     DO_NOT_TRACK="1",
 )
 os.environ.pop("CHATKEEP_URL", None)
+os.environ.setdefault("CHATKEEP_TEST_SERVERS", "conda")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck

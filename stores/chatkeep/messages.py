@@ -220,3 +220,17 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
         if self.native:
             shown.append(f"dialect={self.native.dialect!r}")
         return f"Message({', '.join(shown)})"
+
+
+def checked_messages(messages: Any) -> list[Message]:
+    """A caller's messages as a new list, or an error naming the one that is not a `Message`."""
+    if isinstance(messages, str | bytes | dict) or not hasattr(messages, "__iter__"):
+        raise InvalidInputError(f"expected a list of messages, not {type(messages).__name__}")
+    checked = list(messages)
+    for position, message in enumerate(checked):
+        if not isinstance(message, Message):
+            raise InvalidInputError(
+                f"messages[{position}] is of type {type(message).__name__}, not Message; "
+                "convert it with chatkeep.dialects.load, or add it through a ChatMemory"
+            )
+    return checked

@@ -1,7 +1,7 @@
 """The pieces that a message is made of, in no provider's shape."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import fields, force_setattr
@@ -129,6 +129,9 @@ def checked_parts(parts: Iterable[object], freezer: Freezer, field: str) -> tupl
 
 def _checked(part: Any, freezer: Freezer, field: str) -> Part:
     kind = type(part)
+    if kind is Text and type(part.text) is str and part.system is False:
+        freezer.freeze(part.text, f"{field}.text")
+        return cast("Text", part)
     if kind not in _FIELD_NAMES:
         raise InvalidInputError(f"{field} must be text or a part, not {kind.__name__}")
     values = {

@@ -130,3 +130,6 @@ def _within(frames: dict[int, bytes], span: Span) -> list[Frame]:
     wanted = range(*span)
     numbers = frames if len(frames) < len(wanted) else wanted
     return [(number, frames[number]) for number in numbers if number in frames and number in wanted]
+
+
+open_driver = MemoryDriver

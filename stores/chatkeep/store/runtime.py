@@ -55,8 +55,8 @@ class Runtime(ABC):
         """A lock for `acquire`."""
 
     @abstractmethod
-    async def acquire(self, lock: Any, timeout: float) -> bool:
-        """Take the lock, or return False after `timeout` seconds."""
+    async def acquire(self, lock: Any, timeout: float | None) -> bool:
+        """Take the lock, or return False after `timeout` seconds. None is for a free lock."""
 
     def scoped(self, key: str) -> Hashable:
         """The key, made distinct wherever a lock cannot be shared."""
@@ -80,8 +80,8 @@ class BlockingRuntime(Runtime):
     def new_lock(self) -> Any:
         return threading.Lock()
 
-    async def acquire(self, lock: Any, timeout: float) -> bool:
-        return bool(lock.acquire(True, timeout))
+    async def acquire(self, lock: Any, timeout: float | None) -> bool:
+        return bool(lock.acquire() if timeout is None else lock.acquire(True, max(timeout, 0)))
 
 
 BLOCKING = BlockingRuntime()
@@ -108,6 +108,9 @@ class KeyLocks:
             if entry is None:
                 entry = self._in_use[scoped] = [self._runtime.new_lock(), 0]
             entry[1] += 1
+            if entry[1] == 1:
+                # Taken under the guard, so that it cannot wait and needs no timer.
+                return await self._runtime.acquire(entry[0], None)
         acquired = False
         try:
             acquired = await self._runtime.acquire(entry[0], timeout)

@@ -1,13 +1,13 @@
 """Reading store URLs without disturbing the parts that belong to a client library."""
 
 import re
-from collections.abc import Collection, Iterable
-from difflib import get_close_matches
+from collections.abc import Collection
 from math import isfinite
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from chatkeep.errors import ConfigError
+from chatkeep.plugins import unknown_name
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+._-]{0,63})://")
 # Greedy up to the last "@", since people leave "@", "/" and "?" in passwords unescaped.
@@ -71,15 +71,6 @@ def refuse_unknown_options(url: str, known: Collection[str] = ()) -> None:
         if "@" in pair and name not in redact(url):
             raise ConfigError("the URL's password has a '?' in it; write that as %3F")
         raise unknown_name("URL option", name, [*known, *STORE_OPTIONS])
-
-
-def unknown_name(kind: str, name: object, known: Iterable[str]) -> ConfigError:
-    """The error for a misspelt name, with the nearest right one or else all of them."""
-    choices = sorted(known)
-    shown = str(name)[:80]
-    nearest = get_close_matches(shown.lower(), choices, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
-    return ConfigError(f"unknown {kind} {shown!r}; {hint}")
 
 
 def folder_of(url: str) -> Path:

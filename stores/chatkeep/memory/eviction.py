@@ -1,0 +1,144 @@
+"""From a stored window and new messages to the next window. Pure: no I/O and no state."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from chatkeep import dialects
+from chatkeep.memory.policies import Policy, Window, chosen_by
+from chatkeep.memory.turns import is_pinned
+from chatkeep.messages import RESPONSE, RESULTS, SUMMARY, SYSTEM, Message
+from chatkeep.parts import Text
+from chatkeep.store.ledger import Edit, View, cut_after
+
+
+def system_parts(message: Message, wanted: bool) -> Message:
+    """Of a message that mixes system and user parts, just the system ones or just the others."""
+    parts = [p for p in message.parts if (isinstance(p, Text) and p.system) == wanted]
+    return dialects.with_parts(message, parts)
+
+
+class Arrangement:
+    """A window being worked out, as indexes into the stored, added and derived messages."""
+
+    def __init__(self, view: View, added: Sequence[Message] = ()) -> None:
+        self._view = view
+        self._added = added
+        self._pool = [*view.messages, *added]
+        self._order: Sequence[int] = range(len(self._pool))
+        self._ignored: list[int] = []
+        self.messages = self._pool
+        self._settle_pinned()
+
+    def _reorder(self, order: list[int]) -> None:
+        self._order = order
+        self.messages = [self._pool[index] for index in order]
+
+    def _derive(self, message: Message) -> int:
+        self._pool.append(message)
+        return len(self._pool) - 1
+
+    def _settle_pinned(self) -> None:
+        """Leave one system prompt, and put it first, followed by any summary."""
+        pool, stored = self._pool, len(self._view.messages)
+        marked = [
+            index for index, message in enumerate(pool) if message.traits & (SYSTEM | SUMMARY)
+        ]
+        if not marked or (marked == [0] and is_pinned(pool[0])):
+            return
+        prompts: list[list[int]] = []
+        for index in marked:
+            if not pool[index].traits & SYSTEM:
+                continue
+            if (
+                prompts
+                and prompts[-1][-1] == index - 1
+                and index != stored
+                and is_pinned(pool[index - 1])
+            ):
+                prompts[-1].append(index)
+            else:
+                prompts.append([index])
+        current: list[int] = []
+        for prompt in prompts:
+            if is_pinned(pool[prompt[-1]]) and [pool[i] for i in prompt] == [
+                pool[i] for i in current
+            ]:
+                self._ignored += prompt
+            else:
+                current = prompt
+        order = [index for index in current if is_pinned(pool[index])]
+        order += [index for index in marked if pool[index].is_summary]
+        for index in range(len(pool)):
+            if is_pinned(pool[index]):
+                continue
+            superseded = pool[index].traits & SYSTEM and index not in current
+            order.append(self._derive(system_parts(pool[index], False)) if superseded else index)
+        if order != list(range(len(pool))):
+            self._reorder(order)
+
+    def evict(self, policy: Policy, memory_id: Any) -> None:
+        """Apply a policy."""
+        while units := chosen_by(policy, Window(memory_id, self.messages)):
+            if not self.remove({position for unit in units for position in unit.positions}):
+                return
+
+    def remove(self, positions: set[int], summary: Message | None = None) -> bool:
+        """Remove messages by position, and say whether system parts were left behind.
+
+        A `summary` takes the place of any earlier one.
+        """
+        messages, order = self.messages, self._order
+        mixed = [messages[at] for at in positions if messages[at].traits & SYSTEM]
+        kept = [index for at, index in enumerate(order) if at not in positions]
+        if mixed or summary:
+            pool = self._pool
+            system = [index for index in kept if pool[index].traits == SYSTEM]
+            system += [self._derive(system_parts(message, True)) for message in mixed]
+            summaries = (
+                [self._derive(summary)] if summary else [i for i in kept if pool[i].is_summary]
+            )
+            kept = [*system, *summaries, *(index for index in kept if not is_pinned(pool[index]))]
+        self._reorder(kept)
+        return bool(mixed)
+
+    def view(self) -> View:
+        """The window, with where it was last cut."""
+        stored = self._view
+        if isinstance(self._order, range):
+            cut = stored.cut
+        elif self._is_cut():
+            cut = len(self.messages)
+        else:
+            cut = cut_after(stored, self.messages)
+        if any(message.traits & RESULTS for message in self._added) and self._has_late_result():
+            cut = len(self.messages)
+        return View(self.messages, cut)
+
+    def _is_cut(self) -> bool:
+        """Whether any message's past has changed, other than by a prompt replaced with its like."""
+        pool, given = self._pool, len(self._view.messages) + len(self._added)
+        if len(self._order) < given - len(self._ignored) - sum(
+            m.traits == SYSTEM for m in self._added
+        ):
+            return True
+        turns = [index for index in self._order if not is_pinned(pool[index])]
+        return turns != [index for index in range(given) if not is_pinned(pool[index])]
+
+    def _has_late_result(self) -> bool:
+        """Whether an added result answers a call that earlier prompts showed as interrupted."""
+        waiting = {result.call_id for message in self._added for result in message.tool_results}
+        responded = False
+        for message in reversed(self._view.messages):
+            if message.traits & RESPONSE:
+                responded = True
+                waiting.difference_update(call.id for call in message.tool_calls)
+            elif responded:
+                break
+        waiting.difference_update(call.id for message in self._added for call in message.tool_calls)
+        return bool(waiting)
+
+    def edit(self, history: bool) -> Edit:
+        """The edit that stores the window."""
+        keep = None if isinstance(self._order, range) else self._order
+        derived = self._pool[len(self._view.messages) + len(self._added) :]
+        return Edit(self._added, keep, self.view().cut, derived, self._ignored, history)

@@ -1,0 +1,192 @@
+"""Embedding each evicted turn once, and bringing the nearest ones back into a prompt."""
+
+from bisect import bisect_right
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+
+import numpy as np
+
+from chatkeep.errors import ConfigError, UnavailableError
+from chatkeep.memory.eviction import system_parts
+from chatkeep.memory.policies import VectorRecall
+from chatkeep.memory.recall_index import FLOAT, RecallIndex, Vector, same_embedder
+from chatkeep.memory.turns import is_pinned
+from chatkeep.messages import STARTS_TURN, SYSTEM, Message
+from chatkeep.store.engine import Engine, recall_key
+from chatkeep.store.format import EMBEDDER, TRANSCRIPT_KINDS, VECTOR, Slot
+from chatkeep.store.runtime import KeyLocks, Runtime
+from chatkeep.store.state import Draft, State
+from chatkeep.store.transcript import message_in, scan
+
+# A callable has no name to trust, so an embedder is recognised by what it makes of this text.
+_PROBE = "The quick brown fox asks: which model turns these 42 words into numbers?"
+_TURNS_PER_CALL = 64
+_LOCK_SECONDS = 600.0
+
+
+@cache
+def _index_locks(runtime: Runtime) -> KeyLocks:
+    return KeyLocks(runtime)
+
+
+class Recall:
+    """`VectorRecall` at work on one memory."""
+
+    def __init__(self, engine: Engine, key: str, policy: VectorRecall) -> None:
+        self._engine = engine
+        self._key = key
+        self._policy = policy
+
+    async def store_vectors(self, state: State) -> None:
+        """Embed the turns that have left the window, and store their vectors."""
+        if not state.meta.archived:
+            return
+        async with self._index(state) as (index, state):
+            await self._embed_evicted(index, state)
+            if index.unsaved:
+                await self._save(index)
+
+    async def recalled(self, state: State, window: list[Message]) -> list[Message]:
+        """The evicted turns nearest to the window's newest question, whole and in order."""
+        question = next((m for m in reversed(window) if m.traits & STARTS_TURN), None)
+        if question is None or not question.text.strip() or not state.meta.archived:
+            return []
+        async with self._index(state) as (index, latest):
+            await self._embed_evicted(index, latest)
+            vector = await self._embed_question(question, index)
+            shown = {slot.first for slot in state.slots}
+            unseen = index.starts[bisect_right(index.starts, state.end - 1) :]
+            turns = index.nearest(vector, self._policy.k, shown.union(unseen))
+            found = [await self._read_turns(index, state, [turn]) for turn in turns]
+        return [message for (turn,) in found for message in turn]
+
+    @asynccontextmanager
+    async def _index(self, state: State) -> AsyncIterator[tuple[RecallIndex, State]]:
+        """The index, up to date and for this caller alone. Plain reads and writes do not wait."""
+        engine, key = self._engine, self._key
+        locks, lock = _index_locks(engine.runtime), f"{id(engine)} {key}"
+        if not await locks.acquire(lock, _LOCK_SECONDS):
+            raise UnavailableError("another call is still embedding this memory's turns")
+        try:
+            index: RecallIndex | None = engine.cache.get(recall_key(key))
+            if index and index.revision != state.revision and index.scanned >= state.end:
+                state = await engine.current(key)  # another caller has seen a later state
+            if index is None or not await index.leads_to(engine, key, state):
+                index = RecallIndex(state)
+            try:
+                await index.catch_up(engine, key, state)
+                await self._recognise_embedder(index)
+                yield index, state
+            finally:
+                engine.cache.put(recall_key(key), index, index.weight)
+        finally:
+            locks.release(lock)
+
+    async def _recognise_embedder(self, index: RecallIndex) -> None:
+        embedder = self._policy.embedder
+        if index.embedder is embedder or index.embedder == embedder:
+            return
+        probe = (await self._embed([_PROBE], None))[0]
+        if not same_embedder(probe, index.probe):
+            index.start_over(probe)
+        index.embedder = embedder
+
+    async def _embed(self, texts: list[str], index: RecallIndex | None) -> Vector:
+        result = await self._engine.runtime.call(self._policy.embedder, texts)
+        try:
+            vectors = np.array(result if hasattr(result, "shape") else list(result), FLOAT)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(
+                "the embedder must return vectors of numbers, all of one length"
+            ) from error
+        if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
+            raise ConfigError(f"the embedder must return one vector for each of {len(texts)} texts")
+        if not np.isfinite(vectors).all():
+            raise ConfigError("the embedder returned a number that is not finite")
+        if index and index.probe is not None and vectors.shape[1:] != index.probe.shape:
+            index.embedder = None  # so that the next call recognises it anew
+            raise ConfigError("the embedder has changed the length of its vectors")
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        unit: Vector = (vectors / np.where(lengths > 0, lengths, 1)).astype(FLOAT)
+        return unit
+
+    async def _embed_question(self, question: Message, index: RecallIndex) -> Vector:
+        """The question's vector, made once however many steps its turn takes."""
+        known = question.__dict__.get("_question_vector")
+        if known is None or known[0] is not index.probe:
+            known = index.probe, (await self._embed([question.text], index))[0]
+            question.__dict__["_question_vector"] = known
+        vector: Vector = known[1]
+        return vector
+
+    async def _embed_evicted(self, index: RecallIndex, state: State) -> None:
+        in_window = {slot.first for slot in state.slots}
+        waiting = [turn for turn in index.unembedded if turn not in in_window]
+        for at in range(0, len(waiting), _TURNS_PER_CALL):
+            batch = waiting[at : at + _TURNS_PER_CALL]
+            turns = await self._read_turns(index, state, batch)
+            # Hosted embedders refuse an empty text.
+            texts = [
+                "\n".join(filter(None, (m.text for m in turn))) or "(no text)" for turn in turns
+            ]
+            for turn, vector in zip(batch, await self._embed(texts, index), strict=True):
+                index.add(turn, vector)
+                index.unsaved[turn] = vector
+
+    async def _read_turns(
+        self, index: RecallIndex, state: State, turns: list[int]
+    ) -> list[list[Message]]:
+        """The evicted messages of each turn, with no system text among them."""
+        engine, in_window = self._engine, set(state.slots)
+        found: dict[int, list[Message]] = {turn: [] for turn in turns}
+        for span in _merged([index.span_of(turn) for turn in turns]):
+            async for records in scan(engine, self._key, state, span):
+                for slot, data in records:
+                    if slot.kind not in TRANSCRIPT_KINDS or slot in in_window:
+                        continue
+                    message = message_in(engine, (slot, data))
+                    if not is_pinned(message):
+                        turn = turns[bisect_right(turns, slot.first) - 1]
+                        found[turn].append(
+                            system_parts(message, False) if message.traits & SYSTEM else message
+                        )
+        return list(found.values())
+
+    async def _save(self, index: RecallIndex) -> None:
+        engine, key = self._engine, self._key
+        written: list[Slot] = []
+        replacing = False
+
+        async def prepare(state: State) -> Draft | None:
+            nonlocal replacing
+            written.clear()
+            if not await index.leads_to(engine, key, state):
+                return None
+            await index.catch_up(engine, key, state)  # drops what another writer has stored
+            if not index.unsaved or index.probe is None:
+                return None
+            draft = engine.draft(state)
+            replacing = not index.is_current
+            if replacing:
+                draft.erase(index.stored_slots)
+                written.append(draft.write(EMBEDDER, {"vector": index.probe.tobytes()}))
+            for turn, vector in index.unsaved.items():
+                written.append(draft.write(VECTOR, {"turn": turn, "vector": vector.tobytes()}))
+            return draft
+
+        state = await engine.transact(key, prepare)
+        if written:
+            index.stored_slots = written if replacing else index.stored_slots + written
+            index.stored_probe, index.unsaved = index.probe, {}
+            index.revision, index.edits, index.scanned = state.revision, state.meta.edits, state.end
+
+
+def _merged(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged = spans[:1]
+    for low, high in spans[1:]:
+        if low == merged[-1][1]:
+            merged[-1] = merged[-1][0], high
+        else:
+            merged.append((low, high))
+    return merged

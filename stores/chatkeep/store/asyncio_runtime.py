@@ -1,0 +1,115 @@
+"""Waiting on an event loop, and reaching a blocking driver from one."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Coroutine, Hashable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
+from typing import Any, TypeVar
+
+from chatkeep.store.driver import Commit, Driver, Fault, Frame, Snapshot, Span, Unchanged
+from chatkeep.store.runtime import Runtime, reset_after_fork, run_blocking
+
+T = TypeVar("T")
+
+
+class AsyncioRuntime(Runtime):
+    """Waits without blocking the loop."""
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function(*args)
+        result = await asyncio.to_thread(function, *args)
+        return await result if inspect.isawaitable(result) else result
+
+    def new_lock(self) -> Any:
+        return asyncio.Lock()
+
+    async def acquire(self, lock: Any, timeout: float | None) -> bool:
+        if timeout is None:
+            return bool(await lock.acquire())
+        try:
+            async with asyncio.timeout(timeout):
+                return bool(await lock.acquire())
+        except TimeoutError:
+            return False
+
+    def scoped(self, key: str) -> Hashable:
+        return asyncio.get_running_loop(), key
+
+
+ASYNCIO = AsyncioRuntime()
+
+
+class _QueuedTooLongError(Exception):
+    def __str__(self) -> str:
+        return "every thread of the store stayed busy"
+
+
+class ThreadedDriver(Driver):
+    """Runs each operation of a blocking driver in a bounded pool of threads."""
+
+    blocking = False
+
+    def __init__(self, driver: Driver, timeout: float) -> None:
+        self._driver = driver
+        self._timeout = timeout
+        self.capabilities = driver.capabilities
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        """Start with no threads, as a forked child does."""
+        self._pool = ThreadPoolExecutor(self._driver.threads, "chatkeep")
+
+    def _hop(self, method: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> asyncio.Future[T]:
+        latest_start = monotonic() + self._timeout
+
+        def work() -> T:
+            if monotonic() > latest_start:
+                raise _QueuedTooLongError
+            return run_blocking(method(*args))
+
+        return asyncio.get_running_loop().run_in_executor(self._pool, work)
+
+    async def open(self) -> None:
+        await self._hop(self._driver.open)
+
+    async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
+        return await self._hop(self._driver.load, key, known, since)
+
+    async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
+        return await self._hop(self._driver.commit, key, commit)
+
+    async def frames(self, key: str, span: Span) -> list[Frame]:
+        return await self._hop(self._driver.frames, key, span)
+
+    async def delete(self, key: str, prefix: str) -> None:
+        await self._hop(self._driver.delete, key, prefix)
+
+    async def keys(self, cursor: Any) -> tuple[list[str], Any]:
+        return await self._hop(self._driver.keys, cursor)
+
+    async def purge(self, limit: int) -> int:
+        return await self._hop(self._driver.purge, limit)
+
+    async def describe(self) -> Mapping[str, Any]:
+        return await self._hop(self._driver.describe)
+
+    def schema(self) -> str:
+        return self._driver.schema()
+
+    def classify(self, error: Exception) -> Fault:
+        return (
+            Fault.BUSY if isinstance(error, _QueuedTooLongError) else self._driver.classify(error)
+        )
+
+    async def close(self) -> None:
+        def finish() -> None:
+            self._pool.shutdown()
+            run_blocking(self._driver.close())
+
+        await asyncio.to_thread(finish)

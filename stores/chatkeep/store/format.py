@@ -1,0 +1,179 @@
+"""The bytes of heads and frames, which docs/format.md describes."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple
+from zlib import crc32
+
+import msgspec
+
+from chatkeep.errors import CorruptDataError
+from chatkeep.serializers import FORMAT_VERSION, require_known_version
+from chatkeep.serializers.codec import NAME_PATTERN
+from chatkeep.store.driver import Frame, Head, Span
+
+PIECE_BYTES = 1024 * 1024
+STAMP_DIGITS = 8
+REMEMBERED_STAMPS = 32
+
+# What a record is. Only the first two are part of the transcript.
+TURN_START = "u"
+MESSAGE = "m"
+DERIVED = "d"  # a summary, or what is left of a message that mixed system and user parts
+VECTOR = "v"
+EMBEDDER = "e"
+TRANSCRIPT_KINDS = (TURN_START, MESSAGE)
+
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the store keeps in a head."""
+
+    window: list[tuple[_Count, _Count]] = []  # the window's frames, in its order
+    stamps: str = ""  # of the last commits, newest first
+    cut: _Count = 0  # how many of the window's messages predate its last cut
+    history: bool = False
+    archived: _Count = 0  # how many messages are in the transcript but not in the window
+    edits: _Count = 0  # rises whenever something leaves the transcript
+    origin: str = ""  # the revision that this is an untouched copy of
+
+
+class Slot(NamedTuple):
+    """Where one record is stored."""
+
+    first: int
+    end: int
+    kind: str
+    serializer: str
+    size: int
+    stamp: str  # of the commit that wrote it
+
+
+def new_revision(previous: str) -> str:
+    """A random revision, of the same lineage as `previous` if there is one."""
+    return lineage_of(previous) + os.urandom(8).hex() if previous else os.urandom(16).hex()
+
+
+def lineage_of(revision: str) -> str:
+    """The part of a revision that stays the same until the memory is deleted or expires."""
+    return revision[:16]
+
+
+def stamp_of(revision: str) -> str:
+    """The short mark by which a commit is recognised later."""
+    return revision[-STAMP_DIGITS:]
+
+
+def remembers(meta: Meta, revision: str) -> bool:
+    """Whether `revision` is among the head's last commits."""
+    stamps = (
+        meta.stamps[at : at + STAMP_DIGITS] for at in range(0, len(meta.stamps), STAMP_DIGITS)
+    )
+    return stamp_of(revision) in stamps
+
+
+_encode_meta = msgspec.json.Encoder().encode
+_decode_meta = msgspec.json.Decoder(Meta).decode
+_HEAD = re.compile(rb"chatkeep(\d{1,9}) (?:([0-9a-f]{8}) )?")
+
+
+def _head_checksum(revision: str, start: int, end: int, listed: bool, body: bytes) -> int:
+    return crc32(b"%s %d %d %d %s" % (revision.encode(), start, end, listed, body))
+
+
+def pack_head(revision: str, start: int, end: int, listed: bool, meta: Meta) -> Head:
+    """The head that holds `meta`, under one checksum with its other fields."""
+    body = _encode_meta(meta)
+    checksum = _head_checksum(revision, start, end, listed, body)
+    return Head(
+        revision, start, end, listed, b"chatkeep%d %08x %s" % (FORMAT_VERSION, checksum, body)
+    )
+
+
+def unpack_head(head: Head) -> Meta:
+    """Check a stored head, and return what it holds."""
+    try:
+        if header := _HEAD.match(head.meta):
+            require_known_version(int(header[1]))
+            body = bytes(head.meta[header.end() :])
+            checksum = _head_checksum(head.revision, head.start, head.end, head.listed, body)
+            if header[2] == b"%08x" % checksum:
+                return _decode_meta(body)
+    except (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
+        raise CorruptDataError("its head is damaged") from error
+    raise CorruptDataError("its head is damaged")
+
+
+def _frame_checksum(revision: str, number: int, body: bytes | memoryview) -> int:
+    # Seeded with the frame's place, so that one from elsewhere does not pass for it.
+    return crc32(body, crc32(b"%s %d" % (lineage_of(revision).encode(), number)))
+
+
+def pack_frames(revision: str, first: int, kind: str, serializer: str, data: bytes) -> list[Frame]:
+    """Split a record into frames, numbered from `first`, of a size that every backend takes."""
+    count = -(-len(data) // PIECE_BYTES) or 1
+    frames = []
+    for index in range(count):
+        header = f"{kind} {index + 1}/{count} {stamp_of(revision)} {serializer} ".encode()
+        body = header + data[index * PIECE_BYTES : (index + 1) * PIECE_BYTES]
+        checksum = _frame_checksum(revision, first + index, body)
+        frames.append((first + index, b"%08x %s" % (checksum, body)))
+    return frames
+
+
+_FRAME = re.compile(
+    rb"([0-9a-f]{8}) ([umdve]) ([1-9]\d{0,5})/([1-9]\d{0,5}) ([0-9a-f]{8}) (%s) "
+    % NAME_PATTERN.encode()
+)
+
+
+def stamp_in(frame: bytes) -> str | None:
+    """The stamp of the commit that wrote a frame."""
+    header = _FRAME.match(frame)
+    return header[5].decode() if header else None
+
+
+class Assembler:
+    """Checks frames, which may come in any order, and joins them into whole records."""
+
+    def __init__(self, revision: str) -> None:
+        self._revision = revision
+        self.unfinished: dict[tuple[int, int, str], dict[int, bytes]] = {}
+
+    def add(self, number: int, frame: bytes) -> tuple[Slot, bytes] | None:
+        """Take one frame, and return its record if that is now whole."""
+        header = _FRAME.match(frame) if isinstance(frame, bytes | memoryview) else None
+        if not header or int(header[1], 16) != _frame_checksum(self._revision, number, frame[9:]):
+            raise CorruptDataError(f"frame {number} is damaged")
+        kind, index, count = header[2].decode(), int(header[3]), int(header[4])
+        if index > count:
+            raise CorruptDataError(f"frame {number} is damaged")
+        first = number - index + 1
+        data = bytes(frame[header.end() :])
+        if count > 1:
+            pieces = self.unfinished.setdefault((first, count, kind), {})
+            pieces[index] = data
+            if len(pieces) < count:
+                return None
+            del self.unfinished[first, count, kind]
+            data = b"".join(pieces[index] for index in sorted(pieces))
+        return Slot(
+            first, first + count, kind, header[6].decode(), len(data), header[5].decode()
+        ), data
+
+
+def spans_of(slots: Iterable[Slot], before: Iterable[Span] = ()) -> list[Span]:
+    """The slots' frame numbers, in order and after `before`, with neighbours merged."""
+    spans = list(before)
+    low, high = spans.pop() if spans else (0, 0)
+    for slot in slots:
+        if slot[0] != high:
+            if high > low:
+                spans.append((low, high))
+            low = slot[0]
+        high = slot[1]
+    if high > low:
+        spans.append((low, high))
+    return spans

@@ -1,0 +1,136 @@
+"""A ledger over any store that has just the three required methods."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from functools import cache
+from time import monotonic
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from chatkeep.errors import UnavailableError
+from chatkeep.messages import Message, checked_messages
+from chatkeep.parts import Reasoning
+from chatkeep.store.driver import Capability
+from chatkeep.store.ids import key_of
+from chatkeep.store.ledger import Change, Edit, View
+from chatkeep.store.runtime import BLOCKING, KeyLocks, Runtime
+
+_LOCK_SECONDS = 120.0
+# The ids that this thread or task holds, so that a store may be built on another one.
+_HELD: ContextVar[frozenset[str]] = ContextVar("chatkeep_held", default=frozenset())
+# By id alone: two store objects may well be handles on the same storage.
+_PROCESS_LOCKS = KeyLocks(BLOCKING)
+
+
+@cache
+def _task_locks(runtime: Runtime) -> KeyLocks:
+    return KeyLocks(runtime)
+
+
+class PlainLedger:
+    """Edits a window by reading and rewriting it, under a lock that holds within this process."""
+
+    def __init__(self, store: Any, runtime: Runtime) -> None:
+        self._store = store
+        self.runtime = runtime
+
+    @classmethod
+    def blocking(cls, store: Any) -> Self:
+        """The ledger of a sync store."""
+        return cls(store, BLOCKING)
+
+    @classmethod
+    def awaiting(cls, store: Any) -> Self:
+        """The ledger of an asyncio store."""
+        from chatkeep.store.asyncio_runtime import ASYNCIO  # asyncio is slow to import
+
+        return cls(store, ASYNCIO)
+
+    async def _finish(self, result: Any) -> Any:
+        return result if self.runtime is BLOCKING else await result
+
+    async def current(self, key: str) -> View:
+        """What is stored now."""
+        messages = checked_messages(await self._finish(self._store.get_messages(key)))
+        cut = max((at for at, message in enumerate(messages, 1) if message.ends_cut), default=0)
+        return View(messages, cut)
+
+    async def modify(self, key: str, change: Change) -> View:
+        """Apply the edit that `change` makes of what is stored."""
+        async with self._locked(key):
+            view = await self.current(key)
+            edit = change(view)
+            if edit is None:
+                return view
+            window = edit.window(view.messages)
+            only_adds = edit.keep is None and not edit.derived and edit.cut == view.cut
+            if only_adds and Capability.ATOMIC_APPEND in self._store.capabilities:
+                await self._finish(self._store.append_messages(key, list(edit.added)))
+            else:
+                await self._finish(self._store.update_messages(key, _marked(window, edit.cut)))
+            return View(window, edit.cut)
+
+    async def append(self, memory_id: object, messages: Iterable[Message]) -> None:
+        """Add messages at the end, as they are."""
+        key, added = key_of(memory_id), checked_messages(messages)
+        if added:
+            async with self._locked(key):
+                window = Edit(added).window((await self.current(key)).messages)
+                await self._finish(self._store.update_messages(key, window))
+
+    async def delete(self, key: str) -> None:
+        """Erase all that the key has."""
+        async with self._locked(key):
+            await self._finish(self._store.delete_messages(key))
+
+    @asynccontextmanager
+    async def _locked(self, key: str) -> AsyncIterator[None]:
+        held = _HELD.get()
+        if key in held:
+            yield
+            return
+        locks = _PROCESS_LOCKS if self.runtime is BLOCKING else _task_locks(self.runtime)
+        if not await locks.acquire(key, _LOCK_SECONDS):
+            raise _still_waiting()
+        try:
+            async with self._across_loops(key):
+                token = _HELD.set(held | {key})
+                try:
+                    yield
+                finally:
+                    _HELD.reset(token)
+        finally:
+            locks.release(key)
+
+    @asynccontextmanager
+    async def _across_loops(self, key: str) -> AsyncIterator[None]:
+        """Keep out other threads, for a task that already keeps out its own loop's tasks."""
+        if self.runtime is BLOCKING:
+            yield
+            return
+        deadline = monotonic() + _LOCK_SECONDS
+        while not await _PROCESS_LOCKS.acquire(key, 0):
+            if monotonic() > deadline:
+                raise _still_waiting()
+            await self.runtime.sleep(0.001)
+        try:
+            yield
+        finally:
+            _PROCESS_LOCKS.release(key)
+
+
+def _still_waiting() -> UnavailableError:
+    return UnavailableError(f"an earlier write to this memory has taken over {_LOCK_SECONDS:g} s")
+
+
+def _marked(window: list[Message], cut: int) -> list[Message]:
+    """The window with its cut marked on the last reasoning before it: no head can hold it."""
+    marked = list(window)
+    for index in reversed(range(cut)):
+        message = marked[index]
+        if any(isinstance(part, Reasoning) for part in message.parts):
+            marked[index] = message if message.ends_cut else replace(message, ends_cut=True)
+            break
+    return marked

@@ -1,0 +1,160 @@
+"""One revision of a memory, decoded; and a draft of the next one."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from chatkeep.messages import STARTS_TURN, Message
+from chatkeep.serializers.codec import Codec
+from chatkeep.serializers.records import to_record
+from chatkeep.store.driver import Commit, Frame, Span
+from chatkeep.store.format import (
+    DERIVED,
+    MESSAGE,
+    REMEMBERED_STAMPS,
+    STAMP_DIGITS,
+    TRANSCRIPT_KINDS,
+    TURN_START,
+    Meta,
+    Slot,
+    new_revision,
+    pack_frames,
+    pack_head,
+    spans_of,
+    stamp_of,
+)
+from chatkeep.store.ledger import Edit, View
+
+# A cold read takes along at most this many archived frames in a row to save a round trip.
+_WIDEST_GAP = 8
+
+
+class State(View, frozen=True):
+    """A window, with where its messages are stored. The revision of an absent memory is empty."""
+
+    slots: list[Slot]
+    meta: Meta
+    revision: str
+    end: int
+    size: int  # the window's stored bytes
+
+    @property
+    def listed(self) -> bool:
+        """Whether the memory has messages or a transcript."""
+        return bool(self.messages or self.meta.archived)
+
+
+ABSENT = State([], 0, [], Meta(), "", 0, 0)
+
+
+class Draft:
+    """Collects one commit over `base`. Set its fields, then `finish` it."""
+
+    def __init__(self, base: State, codec: Codec, ttl: float | None) -> None:
+        self.base = base
+        self.ttl = ttl
+        self.messages = base.messages
+        self.slots = base.slots
+        self.cut = base.cut
+        self.history = base.meta.history
+        self.archived = base.meta.archived
+        self.origin = ""
+        self.evicted = 0
+        self._codec = codec
+        self._revision = new_revision(base.revision)
+        self._frames: list[Frame] = []
+        self._dropped: list[Slot] = []
+        self._only_appended = False
+
+    def write(self, kind: str, record: dict[str, Any]) -> Slot:
+        """Store a record."""
+        first, serializer = self.base.end + len(self._frames), self._codec.name
+        data = self._codec.encode(record)
+        self._frames += pack_frames(self._revision, first, kind, serializer, data)
+        end = self.base.end + len(self._frames)
+        return Slot(first, end, kind, serializer, len(data), stamp_of(self._revision))
+
+    def write_message(self, message: Message, derived: bool = False) -> Slot:
+        """Store a message."""
+        if derived or message.is_summary:
+            return self.write(DERIVED, to_record(message))
+        return self.write(
+            TURN_START if message.traits & STARTS_TURN else MESSAGE, to_record(message)
+        )
+
+    def erase(self, slots: Iterable[Slot]) -> None:
+        """Remove stored records."""
+        self._dropped += slots
+
+    def apply(self, edit: Edit) -> "Draft":
+        """Make the edit to the window, writing only what is new and will be kept."""
+        base = self.base
+        self.cut = edit.cut
+        self.history = self.history or edit.history
+        self.messages = edit.window(base.messages)
+        if edit.keep is None and not edit.derived:
+            self.slots = base.slots + [self.write_message(message) for message in edit.added]
+            self._only_appended = True
+        else:
+            self._rearrange(edit)
+        return self
+
+    def _rearrange(self, edit: Edit) -> None:
+        slots: list[Any] = list(self.base.slots)
+        derived_from = len(slots) + len(edit.added)
+        keep = range(derived_from + len(edit.derived)) if edit.keep is None else edit.keep
+        kept = set(keep)
+        for index in set(range(len(slots))) - kept:
+            if not self._archive(index, edit, slots[index].kind != DERIVED):
+                self._dropped.append(slots[index])
+        for index, message in enumerate((*edit.added, *edit.derived), len(slots)):
+            derived = index >= derived_from or message.is_summary
+            wanted = index in kept or self._archive(index, edit, not derived)
+            slots.append(self.write_message(message, derived) if wanted else None)
+        self.slots = [slots[index] for index in keep]
+
+    def _archive(self, index: int, edit: Edit, was_added: bool) -> bool:
+        """Count a message that is leaving the window, and say whether the transcript keeps it."""
+        evicted = was_added and index not in edit.discard
+        self.evicted += evicted
+        self.archived += evicted and self.history
+        return evicted and self.history
+
+    def finish(self) -> tuple[Commit, State]:
+        """The commit to send, and the state that it leads to."""
+        base, revision = self.base, self._revision
+        if self._only_appended:
+            new_slots = self.slots[len(base.slots) :]
+            window, size = spans_of(new_slots, base.meta.window), base.size + size_of(new_slots)
+        else:
+            window, size = spans_of(self.slots), size_of(self.slots)
+        stamps = stamp_of(revision) + base.meta.stamps[: (REMEMBERED_STAMPS - 1) * STAMP_DIGITS]
+        edits = base.meta.edits
+        if self._dropped and self.history:
+            edits += any(slot.kind != DERIVED for slot in self._dropped)
+        meta = Meta(window, stamps, self.cut, self.history, self.archived, edits, self.origin)
+        end = base.end + len(self._frames)
+        state = State(self.messages, self.cut, self.slots, meta, revision, end, size)
+        start = _start_of(window, end) if self.history else min(window)[0] if window else end
+        head = pack_head(revision, start, end, state.listed, meta)
+        drop = spans_of(sorted(self._dropped)) if self._dropped else []
+        return Commit(base.revision or None, head, self._frames, drop, self.ttl), state
+
+
+def size_of(slots: Iterable[Slot]) -> int:
+    """The stored bytes of the records."""
+    return sum([slot.size for slot in slots])
+
+
+def transcript_length(state: State) -> int:
+    """How many messages the transcript has."""
+    return state.meta.archived + sum(slot.kind in TRANSCRIPT_KINDS for slot in state.slots)
+
+
+def _start_of(window: Sequence[Span], end: int) -> int:
+    """Where the window's newest stretch begins; what is pinned before it is fetched apart."""
+    start = end
+    for low, high in sorted(window, reverse=True):
+        if start - high > _WIDEST_GAP:
+            break
+        start = low
+    return start
