@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from chatkeep.errors import ConfigError
 from chatkeep_conformance.servers import Sandbox, ServerError, free_port, install, wait_until
 from chatkeep_conformance.servers.conda import build_once
 
@@ -79,6 +80,11 @@ def test_an_unprivileged_sandbox_is_never_root_and_is_private():
 def test_waiting_ends_with_the_last_error():
     with pytest.raises(ServerError, match=r"thing was not ready after 0\.1 s: division by zero"):
         wait_until(lambda: 1 / 0, "thing", timeout=0.1)
+
+
+def test_a_missing_client_library_is_not_waited_for():
+    with pytest.raises(ConfigError, match="conformance extra: No module named 'no_such_client'"):
+        wait_until(lambda: __import__("no_such_client"), "thing")
 
 
 def test_no_port_is_given_twice():

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from chatkeep.errors import ChatkeepError
 from chatkeep_conformance.servers.catalog import SERVERS
 from chatkeep_conformance.servers.probes import ping
 from chatkeep_conformance.servers.server import (
@@ -70,7 +71,7 @@ def _is_local(engine: Any) -> bool:
 def _engine_errors(action: str) -> Iterator[None]:
     try:
         yield
-    except ServerError:
+    except ChatkeepError:
         raise
     except Exception as error:
         raise ServerError(

@@ -105,6 +105,8 @@ def wait_until(
         try:
             if ready() is not False:
                 return
+        except ImportError as error:
+            raise ConfigError(f"{what} needs the conformance extra: {error}") from error
         except Exception as error:
             cause = error
         if not alive():
