@@ -155,7 +155,7 @@ class MongoDriver(Driver):
                 )
             except DuplicateKeyError:
                 return False
-        query = {"_id": id_, "revision": commit.expected, "room": {"$gte": cost}}
+        query: Document = {"_id": id_, "revision": commit.expected, "room": {"$gte": cost}}
         query |= {"expires": None} if commit.ttl is None else updates.ALIVE
         dropped = [number for span in commit.drop for number in range(*span)]
         fields = {f"dropped.{first}": stop for first, stop in commit.drop}

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from chatkeep.errors import ConfigError
+from chatkeep.plugins import unknown_name
 from chatkeep.store.urls import (
     as_count,
     as_flag,
@@ -16,7 +17,6 @@ from chatkeep.store.urls import (
     refuse_unknown_options,
     scheme_of,
     take_options,
-    unknown_name,
 )
 
 
@@ -107,14 +107,17 @@ def parse_address(url: str, timeout: float) -> Address:
     given = {"username": username, "password": password, "db": path.rstrip("/")}
     given = {name: value for name, value in given.items() if value} | options
 
-    connection = {"protocol": 2, "socket_keepalive": True, "ssl": scheme in ("rediss", "valkeys")}
+    secure = scheme in ("rediss", "valkeys")
+    connection: dict[str, Any] = {"protocol": 2, "socket_keepalive": True, "ssl": secure}
     for name, convert in _CONNECTION_OPTIONS.items():
         if name in given:
             connection[name] = convert(name, given[name])
-    if scheme in ("rediss", "valkeys") and not connection["ssl"]:
+    if secure and not connection["ssl"]:
         raise ConfigError(f"{scheme}:// means TLS, but the URL says ssl=false")
     if not connection["ssl"] and any(name.startswith("ssl_") for name in connection):
         raise ConfigError(f"the URL has TLS options, so its scheme must be {scheme}s, not {scheme}")
+    if "ssl_certfile" in connection or "ssl_keyfile" in connection:
+        _check_identity(connection.get("ssl_certfile", ""), connection.get("ssl_keyfile"))
     if topology == "cluster" and connection.pop("db", 0):
         raise ConfigError("a Redis cluster has only database 0")
     if "," in hosts and not topology:
@@ -140,6 +143,16 @@ def parse_address(url: str, timeout: float) -> Address:
         wait_replicas=_whole("wait_replicas", options.get("wait_replicas", "0")),
         timeout=timeout,
     )
+
+
+def _check_identity(certificate: str, key: str | None) -> None:
+    """Left to the first connection, this failure would pass for an outage."""
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise ConfigError(
+            f"ssl_certfile and ssl_keyfile are not a certificate and its unencrypted key: {error}"
+        ) from None
 
 
 def _host(text: str, default_port: int) -> tuple[str, int]:

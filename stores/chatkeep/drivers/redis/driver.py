@@ -125,7 +125,7 @@ class RedisDriver(Driver):
         return _pairs(await self._call(scripts.FRAMES, key, span))
 
     async def delete(self, key: str, prefix: str) -> None:
-        await self._call(scripts.DELETE, key, (prefix.encode(),), writes=True)
+        await self._call(scripts.DELETE, key, (prefix.encode(), self._replicas > 0), writes=True)
 
     async def keys(self, cursor: Any) -> tuple[list[str], Any]:
         flags, cursor = await self._survey(cursor, (b"HGET",), (b"listed",))

@@ -130,9 +130,16 @@ return 1
 """,
 )
 
-#: Argument: the revision's prefix.
+#: Arguments: the revision's prefix, whether replicas are waited for.
 DELETE = Script(
-    "if ARGV[1] == '' then return redis.call('UNLINK', KEYS[1]) end",
+    """
+local function erase()
+  -- If the key is gone already, this gives WAIT something to cover.
+  if ARGV[2] == '1' then redis.pcall('HSET', KEYS[1], 'listed', '0') end
+  return redis.call('UNLINK', KEYS[1])
+end
+if ARGV[1] == '' then return erase() end
+""",
     _REVISION,
-    "if revision and string.sub(revision, 1, #ARGV[1]) == ARGV[1] then call('UNLINK', key) end",
+    "if not revision or string.sub(revision, 1, #ARGV[1]) == ARGV[1] then erase() end",
 )
