@@ -1,0 +1,73 @@
+"""The `chatkeep` command. Other packages add commands through `chatkeep.commands` entry points."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from chatkeep.cli.terminal import complain
+from chatkeep.errors import ChatkeepError, ConfigError
+from chatkeep.plugins import installed
+
+_OWN: dict[str, Callable[..., None]] = {}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command and exit: 0 if done, 1 if something failed or is missing, 2 if it cannot run."""
+    try:
+        _application()(args=arguments, prog_name="chatkeep")
+    except (ChatkeepError, OSError) as error:
+        complain(error)
+        raise SystemExit(2) from None
+
+
+def _application() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_chatkeep)
+    for name, command in _OWN.items():
+        app.command(name)(command)
+    for name, entry in installed("chatkeep.commands").items():
+        if name not in _OWN:
+            _mount(app, name, entry)
+    return app
+
+
+def _mount(app: typer.Typer, name: str, entry: Any) -> None:
+    """Add a plug-in's command, or one that says why it is broken."""
+    try:
+        command, trial = entry.load(), typer.Typer()
+        trial.command()(command)
+        typer.main.get_command(trial)
+    except Exception as error:
+        problem = f"the plug-in {name!r} cannot be loaded: {type(error).__name__}: {error}"
+
+        def broken() -> None:
+            """This plug-in cannot be loaded. Run it to see why."""
+            raise ConfigError(problem)
+
+        anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+        app.command(name, context_settings=anything)(broken)
+    else:
+        app.command(name)(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"chatkeep {version('chatkeep')}")
+        raise typer.Exit
+
+
+def _chatkeep(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Look into, move and check stores of LLM conversations."""
