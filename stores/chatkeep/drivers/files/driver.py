@@ -206,6 +206,9 @@ class FileDriver(Driver):
             except CorruptDataError as error:  # its expiry is unknown, so it stays
                 _logger.warning("a damaged memory was not purged: %s", error)
                 _remove(reminder)
+        if purged:
+            with suppress(OSError):  # unless it is empty
+                os.rmdir(self._folder)
         return purged
 
     def _follow(self, reminder: str, name: str) -> bool:

@@ -1,5 +1,6 @@
 """The LevelDB driver: heads, frames and an index of expiry times, as ranges of keys."""
 
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,10 @@ from chatkeep.store.driver import (
 from chatkeep.store.urls import folder_of, refuse_unknown_options
 
 _PAGE_KEYS = 1000
+# LevelDB reports one of its own files that is gone, or cut short, as an I/O error.
+_MISSING_OR_SHORT = re.compile(
+    r"(MANIFEST-\S+|\.ldb): (No such file or directory|Invalid argument)$"
+)
 _Change = tuple[bytes, bytes | None]
 
 
@@ -246,8 +251,7 @@ class LevelDBDriver(Driver):
             reason = text_of(error)
             if reason.endswith(("Permission denied", "Read-only file system")):
                 return Fault.CONFIG
-            # CURRENT names a manifest that is not there, or the manifest is not LevelDB's own.
-            if "MANIFEST" in reason and "No such file" in reason:
+            if _MISSING_OR_SHORT.search(reason):
                 return Fault.CORRUPT
         return classify_os_error(error)
 
