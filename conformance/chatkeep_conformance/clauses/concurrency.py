@@ -1,0 +1,198 @@
+"""Races. A sync store is raced by threads, and an asyncio store by tasks."""
+
+import contextlib
+import time
+
+from chatkeep import Capability, Message, MessageWindow, ToolCall
+from chatkeep_conformance import remote
+from chatkeep_conformance.clause import BrokenPromiseError, Group, NotApplicable
+from chatkeep_conformance.handle import Handle, demand_same
+from chatkeep_conformance.racing import (
+    Racer,
+    add_batches,
+    append_batches,
+    demand_all_batches,
+    demand_linearizable,
+    moves_for,
+    texts_of,
+)
+from chatkeep_conformance.samples import numbered
+from chatkeep_conformance.showing import show
+from chatkeep_conformance.stepping import between_lines, source_files
+from chatkeep_conformance.trial import Trial
+
+group = Group("concurrency", "Racing writers lose nothing")
+
+_CALLS = 40
+_BATCHES = 10
+
+
+def _mixed_handles(trial: Trial) -> list[Handle]:
+    return [trial.store, trial.store, trial.other, trial.other]
+
+
+def _race_moves(trial: Trial, handles: list[Handle], ids_each_round: int) -> None:
+    for _ in range(trial.profile.races):
+        trial.journal.begin()
+        ids = [trial.new_id() for _ in range(ids_each_round)]
+        racers = [Racer(handle, f"client{n}") for n, handle in enumerate(handles)]
+        trial.race(handles[0], [racer.wander(ids, moves_for(trial), _CALLS) for racer in racers])
+        demand_linearizable(trial.store, [racer.history for racer in racers])
+
+
+@group.clause(
+    "Racing calls on one id take effect one at a time, in an order that fits their times."
+)
+def one_id(trial: Trial) -> None:
+    _race_moves(trial, _mixed_handles(trial), 1)
+
+
+@group.clause("Racing calls on different ids never disturb each other, on a shared handle too.")
+def many_ids(trial: Trial) -> None:
+    async def keep_own(handle: Handle, ids: list[str]) -> None:
+        for memory_id in ids * 3:
+            last[memory_id] = messages = numbered(2, f"{memory_id}-{time.monotonic_ns()}-")
+            await handle.call("update_messages", memory_id, list(messages))
+            await handle.pause()
+            await handle.verify(memory_id, messages, "while others used other ids")
+
+    for _ in range(trial.profile.races):
+        last: dict[str, list[Message]] = {}
+        handles = _mixed_handles(trial)
+        trial.race(trial.store, [keep_own(h, [trial.new_id() for _ in range(5)]) for h in handles])
+        for memory_id, messages in last.items():
+            trial.other.expect(memory_id, messages, "after others used other ids")
+
+
+@group.clause("A reader sees the old list or the new one, never half a replace.")
+def whole_replace(trial: Trial) -> None:
+    files = source_files(trial.store.subject)
+    for size, writes, slowed in ((8, 2, "writer"), (8, 3, "reader"), (20, 12, ""), (550, 2, "")):
+        if files or not slowed:
+            _replace_under_readers(trial, size, writes, {slowed: files})
+
+
+def _replace_under_readers(
+    trial: Trial, size: int, writes: int, slowed: dict[str, set[str]]
+) -> None:
+    memory_id, store = trial.new_id(), trial.store
+    versions = [numbered(size + 3, "old"), numbered(size, "new")]
+    whole = [texts_of(version) for version in versions]
+    store.update(memory_id, versions[0])
+    finished: list[bool] = []
+
+    def pace(role: str) -> contextlib.AbstractContextManager[None]:
+        files = set() if store.asynchronous else slowed.get(role, set())
+        return between_lines(files, lambda: time.sleep(0.002))
+
+    async def write() -> None:
+        try:
+            for number in range(1, writes * (10 if "reader" in slowed else 1) + 1):
+                await store.pause(0.001)
+                with pace("writer"):
+                    await store.call("update_messages", memory_id, list(versions[number % 2]))
+        finally:
+            finished.append(True)
+
+    async def read(handle: Handle) -> None:
+        while not finished:
+            with pace("reader"):
+                seen = await handle.call("get_messages", memory_id)
+            if texts_of(seen) not in whole:
+                broken = BrokenPromiseError(
+                    f"a reader saw {len(seen)} messages that are neither list",
+                    " or ".join(map(show, versions)),
+                    show(seen),
+                )
+                broken.steps = ("one caller replaces a list by another, while others read it",)
+                raise broken
+            await handle.pause(0 if handle.asynchronous else 0.0002)
+
+    trial.race(store, [write(), read(store), read(trial.other)])
+
+
+@group.clause("Racing `ChatMemory.add` calls in one process lose, repeat and split nothing.")
+def adds(trial: Trial) -> None:
+    handles = _mixed_handles(trial) if trial.built_in else [trial.store] * 4
+    for _ in range(trial.profile.races):
+        memory_id = trial.new_id()
+        writers = [add_batches(handle, memory_id, n, _BATCHES) for n, handle in enumerate(handles)]
+        trial.race(trial.store, writers)
+        demand_all_batches(trial.other.get(memory_id), range(4), _BATCHES)
+
+
+@group.clause("Racing appends lose, repeat and split nothing.", Capability.ATOMIC_APPEND)
+def appends(trial: Trial) -> None:
+    handles = [*_mixed_handles(trial)[1:], trial.open()]
+    files = set() if trial.store.asynchronous else source_files(trial.store.subject)
+
+    async def slowly(handle: Handle, memory_id: str, writer: int) -> None:
+        with between_lines(files, lambda: time.sleep(0.002)):
+            await append_batches(handle, memory_id, writer, _BATCHES)
+
+    for _ in range(trial.profile.races):
+        memory_id = trial.new_id()
+        trial.race(trial.store, [slowly(h, memory_id, n) for n, h in enumerate(handles)])
+        demand_all_batches(trial.other.get(memory_id), range(4), _BATCHES)
+
+
+@group.clause(
+    "While writers race, every window is whole turns within the limit, each with its results."
+)
+def eviction(trial: Trial) -> None:
+    handles = _mixed_handles(trial) if trial.built_in else [trial.store] * 4
+    history = Capability.HISTORY in trial.capabilities
+    system = Message.system("rules")
+
+    def turn(name: str) -> list[Message]:
+        call = Message.assistant(name, [ToolCall("same", "tool")])
+        return [Message.user(name), call, Message.tool("same", name)]
+
+    async def converse(handle: Handle, memory_id: str, writer: int) -> None:
+        memory = handle.memory(memory_id, MessageWindow(9), history=history)
+        for number in range(_BATCHES):
+            await memory.call("add", *turn(f"{writer}.{number}"))
+            await handle.pause()
+            stored = await handle.call("get_messages", memory_id)
+            whole = [system, *(m for first in stored[1::3] for m in turn(first.text))]
+            if stored != whole or len(stored) != 7:
+                problem = "a racing reader did not find the system message and two whole turns"
+                raise BrokenPromiseError(problem, show(whole[:7]), show(stored))
+
+    for _ in range(trial.profile.races):
+        memory_id = trial.new_id()
+        memory = trial.store.memory(memory_id, history=history)
+        memory.do("add", system, *turn("first"))
+        trial.race(trial.store, [converse(h, memory_id, n) for n, h in enumerate(handles)])
+        if history:
+            transcript = memory.do("history")
+            demand_same([system, *transcript[-6:]], trial.other.get(memory_id), "after the race")
+            names = sorted(set(texts_of(transcript[4:])))
+            if len(names) != 4 * _BATCHES or len(transcript) != 4 + 3 * len(names):
+                problem = "the transcript lost or repeated a racing turn"
+                raise BrokenPromiseError(problem, f"{4 + 12 * _BATCHES} messages", show(transcript))
+
+
+@group.clause("The sync and asyncio APIs share their data, and tasks race as safely as threads.")
+def both_apis(trial: Trial) -> None:
+    if trial.target.factory:
+        raise NotApplicable("a factory gives one kind of handle")
+    opposite = [trial.open(asynchronous=not trial.store.asynchronous) for _ in range(2)]
+    _race_moves(trial, opposite * 2, 2)
+
+
+@group.clause("Processes race as safely as threads, on one id and on many.", Capability.PROCESSES)
+def processes(trial: Trial) -> None:
+    moves = moves_for(trial)
+    with remote.remotes(trial, 2) as others:
+        remote.on_each(others, remote.connect)
+        for number in range(trial.profile.races + 1):
+            ids = [trial.new_id() for _ in range(3 if number % 2 else 1)]
+            trial.store.written.update(ids)
+            histories = remote.on_each(others, remote.wander, ids, moves, _CALLS)
+            demand_linearizable(trial.store, histories)
+        if Capability.ATOMIC_APPEND in trial.capabilities:
+            memory_id, count = trial.new_id(), 25 if trial.built_in else 100
+            trial.store.written.add(memory_id)
+            remote.on_each(others, remote.write_batches, memory_id, count)
+            demand_all_batches(trial.store.get(memory_id), range(2), count)

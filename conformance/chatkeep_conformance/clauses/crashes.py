@@ -1,0 +1,170 @@
+"""Crashes: of the writer, of the server, and in the middle of a write to disk."""
+
+import contextlib
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from chatkeep import Capability, Message
+from chatkeep_conformance import remote
+from chatkeep_conformance.access import contents, scratch
+from chatkeep_conformance.clause import BrokenPromiseError, Group, NotApplicable
+from chatkeep_conformance.handle import demand_same, round_trip
+from chatkeep_conformance.racing import Racer, batch, demand_linearizable, texts_of
+from chatkeep_conformance.samples import numbered
+from chatkeep_conformance.showing import show
+from chatkeep_conformance.trial import Trial
+
+group = Group("crashes", "A crash leaves the old or the new")
+
+_MOST_LINES = 80
+
+
+def _demand_old_or_new(
+    stored: list[Message], old: list[Message], new: list[Message], crash: str
+) -> None:
+    if stored not in (old, new):
+        broken = BrokenPromiseError(
+            "the memory is neither the last acknowledged one nor the next",
+            f"{show(old)}\nor {show(new)}",
+            show(stored),
+        )
+        broken.steps = (crash,)
+        raise broken
+
+
+@group.clause(
+    "A writer killed at any moment loses no acknowledged write, and leaves none half done.",
+    Capability.DURABILITY,
+)
+def killed_writer(trial: Trial) -> None:
+    kinds = ["replace"] * 3
+    kinds += ["append"] * 2 * (Capability.ATOMIC_APPEND in trial.capabilities)
+    kinds += ["add"] * (Capability.HISTORY in trial.capabilities)
+    for _ in range(trial.profile.writer_kills):
+        ways = {trial.new_id(): way for way in kinds}
+        trial.store.written.update(ways)
+        trial.close()  # a store may admit only one process
+        for memory_id, done in _write_until_killed(trial, ways).items():
+            crash = f"a process is killed after {done} acknowledged writes ({ways[memory_id]})"
+            stored = trial.store.get(memory_id)
+            if ways[memory_id] == "replace":
+                _demand_old_or_new(stored, remote.version(done), remote.version(done + 1), crash)
+            else:
+                if ways[memory_id] == "add":
+                    window, stored = stored, trial.store.memory(memory_id).do("history")
+                    demand_same(stored[-remote.WINDOW :], window, "the window after a kill")
+                old = [message for n in range(1, done + 1) for message in batch("w", n)]
+                _demand_old_or_new(stored, old, old + batch("w", done + 1), crash)
+            round_trip(trial.store, trial.store, memory_id, numbered(1, "after the kill "))
+
+
+def _write_until_killed(trial: Trial, ways: dict[str, str]) -> dict[str, int]:
+    acknowledged = dict.fromkeys(ways, 0)
+    with remote.remotes(trial, 1) as (writer,):
+        writer.start(remote.write_forever, ways)
+        for _ in range(3 * len(ways)):
+            acknowledged.update([writer.hear()])
+        time.sleep(trial.random.uniform(0, 0.03))
+        writer.child.kill()
+        trial.journal.counts["kills"] += 1
+        with contextlib.suppress(EOFError):
+            while True:
+                acknowledged.update([writer.hear()])
+    return acknowledged
+
+
+@group.clause(
+    "A writer killed at any line of the store's own code leaves the old list or the new one.",
+    Capability.DURABILITY,
+)
+def every_line(trial: Trial) -> None:
+    if trial.built_in:
+        raise NotApplicable("it steps through a hand-written store's code")
+    if not hasattr(os, "fork"):
+        raise NotApplicable("this system cannot fork")
+    memory_id, old, new = trial.new_id(), numbered(3, "old"), numbered(4, "new")
+    calls = {"update_messages": new}
+    if Capability.ATOMIC_APPEND in trial.capabilities:
+        calls["append_messages"] = old + new
+    with remote.remotes(trial, 1) as (writer,):
+        for method, after in calls.items():
+            for line in range(1, _MOST_LINES):
+                trial.store.update(memory_id, old)
+                trial.close()
+                writer.start(remote.die_at_line, line, method, memory_id, new)
+                killed = writer.hear()
+                trial.journal.counts["kills"] += killed
+                moment = f"before its line {line} runs" if killed else "once it has returned"
+                crash = f"a process calls {method}, and is killed {moment}"
+                _demand_old_or_new(
+                    trial.store.get(memory_id), old if killed else after, after, crash
+                )
+                if not killed:
+                    break
+
+
+@group.clause("A killed server comes back with every acknowledged write, and handles carry on.")
+def killed_server(trial: Trial) -> None:
+    server = trial.server
+    if server is None:
+        raise NotApplicable("only a server that the kit started is killed")
+    handles = [trial.open(timeout=trial.profile.patience / 2) for _ in range(2)]
+
+    def crash(racers: list[Racer]) -> None:
+        give_up = time.monotonic() + trial.profile.patience
+        while min(len(racer.history) for racer in racers) < 10 and time.monotonic() < give_up:
+            time.sleep(0.002)
+        server.kill()
+        server.restart()
+
+    async def write(racer: Racer, memory_id: str) -> None:
+        while not crashed.done():
+            await racer.wander([memory_id], ["append", "append", "read"], 1)
+
+    for _ in range(trial.profile.server_kills):
+        memory_id = trial.new_id()
+        racers = [Racer(h, f"client{n}", expects_faults=True) for n, h in enumerate(handles)]
+        with ThreadPoolExecutor(1) as pool:
+            crashed = pool.submit(crash, racers)
+            trial.race(handles[0], [write(racer, memory_id) for racer in racers])
+            crashed.result()
+        trial.journal.counts["kills"] += 1
+        after = Racer(handles[0], "after")
+        after.handle.run(after.make("append", memory_id))
+        demand_linearizable(trial.other, [racer.history for racer in (*racers, after)])
+
+
+@group.clause(
+    "A file store's last write, cut at any byte, leaves the old list and takes new writes."
+)
+def torn_write(trial: Trial) -> None:
+    if trial.target.scheme != "file":
+        raise NotApplicable("only the file store writes its own files")
+    memory_id, old, added, later = trial.new_id(), numbered(2), numbered(1, "new"), batch("w", 1, 1)
+    with scratch(trial) as (folder, url):
+        store = trial.open(url=url)
+        for message in old:
+            store.append(memory_id, [message])
+        before = contents(folder)
+        store.append(memory_id, added)
+        trial.close()
+        for path, whole in contents(folder).items():
+            start = before.get(path, b"")
+            if not whole.startswith(start):
+                raise NotApplicable("the last write replaced its file instead of extending it")
+            for length in range(len(start), len(whole)):
+                path.write_bytes(whole[:length])
+                store = trial.open(url=url)
+                stored = store.get(memory_id)
+                crash = f"the last write is cut after {length - len(start)} bytes"
+                _demand_old_or_new(stored, old, old + added, crash)
+                store.append(memory_id, later)
+                trial.close()
+                if texts_of(found := trial.open(url=url).get(memory_id)) != texts_of(
+                    stored + later
+                ):
+                    problem = f"{crash}, and the next write is not kept"
+                    raise BrokenPromiseError(problem, show(stored + later), show(found))
+                trial.close()
+                trial.journal.counts["faults"] += 1

@@ -1,0 +1,76 @@
+"""Eviction: what is stored is the window, within its limit, with nothing evicted needlessly."""
+
+from chatkeep import MessageWindow, TokenWindow, WindowOverflowError
+from chatkeep_conformance import machine
+from chatkeep_conformance.clause import Group
+from chatkeep_conformance.handle import demand_same
+from chatkeep_conformance.model.memory import Rules
+from chatkeep_conformance.model.script import SHAPES, weigh
+from chatkeep_conformance.model.window import Limit
+from chatkeep_conformance.samples import numbered
+from chatkeep_conformance.simulation import Simulation
+from chatkeep_conformance.trial import Trial
+
+group = Group("eviction", "What is stored is the window")
+
+
+def window_of(size: int, keep: int | None = None) -> Rules:
+    """The rules of a `MessageWindow`."""
+    return Rules((Limit("messages", size, keep),))
+
+
+@group.clause(
+    "The oldest whole turns leave the store in the write that adds, and no more than must."
+)
+def oldest_turns(trial: Trial) -> None:
+    for size, shape in enumerate(SHAPES, 2):
+        Simulation(trial, window_of(size)).play("A U A U+A U U A+A U+A+U+A+U", shape)
+
+
+@group.clause("One system prompt comes first and is never evicted. A different one replaces it.")
+def system_message(trial: Trial) -> None:
+    for size, shape in ((1, "message"), (4, "openai_chat")):
+        Simulation(trial, window_of(size)).play("U S A S U S2 A S2 S+S2 S+S2 U S+U+S2", shape)
+
+
+@group.clause("The floor stays even over the limit, and over a token budget `prompt()` says so.")
+def floor(trial: Trial) -> None:
+    run = Simulation(trial, Rules((Limit("tokens", 5),))).play("S U A U! C(a,b) T(a)! T(b)")
+    strict = trial.store.memory(run.memory_id, TokenWindow(5, weigh))
+    strict.expect_error(WindowOverflowError, "prompt")
+    run.compare("after a refused prompt")
+
+
+@group.clause("A token window counts every message, and `keep` evicts down to the lower mark.")
+def tokens_and_keep(trial: Trial) -> None:
+    for limit in (Limit("tokens", 16), Limit("tokens", 16, 6), Limit("messages", 7, 3)):
+        Simulation(trial, Rules((limit,))).play("S+U A! U+A U!+A U+C(a)+T(a) U+A U A U+A")
+
+
+@group.clause("Reading under a smaller limit changes nothing stored; the next add does.")
+def reads_never_write(trial: Trial) -> None:
+    run = Simulation(trial, window_of(20)).play("S+U+A+U+C(a)+T(a)+A+U+C(b)")
+    run.rules = window_of(3)
+    run.check_prompt()
+    run.rules = window_of(20)
+    run.compare("under the first limit again")
+    run.rules = window_of(4)
+    run.play("T(b)").clear()
+
+
+@group.clause("A window stays right over a long conversation, and a limit may depend on the id.")
+def long_run(trial: Trial) -> None:
+    memory_id, messages = trial.new_id(), numbered(120)
+    policy = MessageWindow(lambda asked: 6 if asked == memory_id else 1)
+    memories = [handle.memory(memory_id, policy) for handle in (trial.store, trial.other)]
+    for end in range(2, len(messages) + 1, 2):
+        memories[end % 3 == 0].do("add", *messages[end - 2 : end])
+    demand_same(messages[-6:], memories[0].do("messages"), "the window")
+    trial.open().expect(memory_id, messages[-6:], "what is stored")
+
+
+@group.clause(
+    "Through any adds, updates, deletes, reopenings and changes of limit, the model is met."
+)
+def state_machine(trial: Trial) -> None:
+    machine.explore(trial, machine.WINDOWS, machine.TALK)

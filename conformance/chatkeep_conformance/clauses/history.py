@@ -1,0 +1,67 @@
+"""The transcript, and undoing turns."""
+
+from chatkeep import Capability, MessageWindow
+from chatkeep_conformance import machine
+from chatkeep_conformance.clause import Group
+from chatkeep_conformance.clauses.eviction import window_of
+from chatkeep_conformance.handle import demand_same
+from chatkeep_conformance.samples import numbered
+from chatkeep_conformance.simulation import Simulation
+from chatkeep_conformance.trial import Trial
+
+group = Group("history", "The transcript keeps all; rewind undoes")
+
+
+@group.clause(
+    "The transcript holds all that was added, even by a writer that omits `history`.",
+    Capability.HISTORY,
+)
+def transcript(trial: Trial) -> None:
+    run = Simulation(trial, window_of(4), history=True).play("S+U A U+C(a) T(a) S A S2 U")
+    run.on_other_handle = True
+    run.play("A U+A+U+A+U")
+    trial.close()
+    run.compare("after a reopening")
+
+
+@group.clause(
+    "A long transcript reads whole and in order, oldest or newest first.", Capability.HISTORY
+)
+def long_transcript(trial: Trial) -> None:
+    memory_id, messages = trial.new_id(), numbered(trial.profile.messages // 2 * 2)
+    memory = trial.store.memory(memory_id, MessageWindow(4), history=True)
+    for start in range(0, len(messages), 150):
+        memory.do("add", *messages[start : start + 150])
+    reader = trial.other.memory(memory_id)
+    demand_same(messages, reader.do("history"), "the transcript")
+    demand_same(messages[::-1], reader.do("history", newest_first=True), "newest first")
+    trial.other.expect(memory_id, messages[-4:], "the window")
+
+
+@group.clause("`set` leaves the evicted part alone, and `clear` erases it too.", Capability.HISTORY)
+def set_and_clear(trial: Trial) -> None:
+    run = Simulation(trial, window_of(4), history=True).play("S+U+A U+A U+A")
+    run.set(run.model.window[:2] + run.writer.write("A U A U"))
+    run.set([])
+    run.play("U").clear()
+    run.play("U+A U+A U+A").clear(through_store=True)
+    run.play("U")
+
+
+@group.clause(
+    "`rewind` undoes whole turns, in the window and any transcript, and brings nothing back."
+)
+def rewind(trial: Trial) -> None:
+    run = Simulation(trial, window_of(6), history=Capability.HISTORY in trial.capabilities)
+    run.play("S+U+A U+A U+A U+A U+C(a)+T(a)")
+    for turns, script in ((1, "U"), (3, "U+A"), (9, "U")):
+        run.rewind(turns)
+        run.play(script)
+
+
+@group.clause(
+    "Under every policy, the transcript meets the model through adds, sets and rewinds.",
+    Capability.HISTORY,
+)
+def state_machine(trial: Trial) -> None:
+    machine.explore(trial, machine.POLICIES_WITH_RECALL, machine.TALK + machine.TOOLS, history=True)

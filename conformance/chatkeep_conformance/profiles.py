@@ -1,0 +1,71 @@
+"""How hard the kit tries."""
+
+from dataclasses import dataclass, replace
+
+MIB = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The size of each kind of search."""
+
+    name: str
+    #: Random examples for each property, and steps in each run of a state machine.
+    examples: int
+    steps: int
+    #: Rounds of each race. A round of four racers makes about 200 calls.
+    races: int
+    #: The longest conversation, the most memories, and the largest message in bytes.
+    messages: int
+    memories: int
+    message_bytes: int
+    writer_kills: int
+    server_kills: int
+    #: The least number of each of the three kinds of network fault.
+    faults: int
+    #: Seconds after which a single call counts as hung.
+    patience: float
+    #: Whether the `load` clauses run.
+    loads: bool = False
+
+    def widened(self) -> "Profile":
+        """The sizes for a hand-written store, which shares no tested logic with any other."""
+        return replace(
+            self,
+            examples=max(self.examples, 15),
+            races=max(self.races, 3),
+            messages=max(self.messages, 10_050),
+            memories=max(self.memories, 1_050),
+            message_bytes=max(self.message_bytes, 17 * MIB),
+            writer_kills=max(self.writer_kills, 4),
+        )
+
+
+QUICK = Profile(
+    name="quick",
+    examples=5,
+    steps=20,
+    races=1,
+    messages=1_050,
+    memories=110,
+    message_bytes=3 * MIB,
+    writer_kills=1,
+    server_kills=1,
+    faults=1,
+    patience=30,
+)
+THOROUGH = Profile(
+    name="thorough",
+    examples=100,
+    steps=40,
+    races=120,
+    messages=10_050,
+    memories=2_100,
+    message_bytes=17 * MIB,
+    writer_kills=100,
+    server_kills=5,
+    faults=34,
+    patience=120,
+    loads=True,
+)
+PROFILES = {profile.name: profile for profile in (QUICK, THOROUGH)}
