@@ -1,17 +1,16 @@
 """From messages to the plain data of a dialect."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
 from chatkeep.dialects.base import Dialect
 from chatkeep.dialects.call_ids import CallIds
-from chatkeep.dialects.fields import Item, describe
+from chatkeep.dialects.fields import Item
 from chatkeep.dialects.registry import dialect_named
 from chatkeep.dialects.rendering import Entry, Loss, Piece, Renderer, absorb, parts_of, spans
 from chatkeep.errors import InvalidInputError
-from chatkeep.messages import Message
+from chatkeep.messages import Message, checked_messages
 from chatkeep.pairing import Place, pair_results
 from chatkeep.parts import Text, ToolCall, ToolResult
 from chatkeep.values import thaw
@@ -25,7 +24,7 @@ def dump(dialect: str, messages: Iterable[Message], *, strict: bool = False) -> 
     What the dialect has no place for is left out (see `losses`), or with `strict` raises
     `InvalidInputError`.
     """
-    target, checked = dialect_named(dialect), _checked(messages)
+    target, checked = dialect_named(dialect), checked_messages(messages)
     if strict and (lost := losses(dialect, checked)):
         more = f"; and {len(lost) - _LOSSES_SHOWN} more" if len(lost) > _LOSSES_SHOWN else ""
         shown = "; ".join(map(str, lost[:_LOSSES_SHOWN]))
@@ -38,7 +37,7 @@ def dump(dialect: str, messages: Iterable[Message], *, strict: bool = False) -> 
 
 def losses(dialect: str, messages: Iterable[Message]) -> list[Loss]:
     """What `dump` would leave out, in the order of the messages."""
-    target, checked = dialect_named(dialect), _checked(messages)
+    target, checked = dialect_named(dialect), checked_messages(messages)
     renderer = Renderer(target)
     _translate(target, checked, renderer)
     fields = [
@@ -48,18 +47,6 @@ def losses(dialect: str, messages: Iterable[Message]) -> list[Loss]:
         for field in _untranslated_fields(message)
     ]
     return sorted(renderer.losses + fields, key=lambda loss: loss.position)
-
-
-def _checked(messages: Iterable[Any]) -> list[Message]:
-    if not isinstance(messages, Iterable):
-        raise InvalidInputError(f"expected a list of messages, but it is {describe(messages)}")
-    checked = list(messages)
-    for position, message in enumerate(checked):
-        if not isinstance(message, Message):
-            raise InvalidInputError(
-                f"messages[{position}] is {describe(message)}, not a Message; load it first"
-            )
-    return checked
 
 
 def _untranslated_fields(message: Message) -> list[str]:

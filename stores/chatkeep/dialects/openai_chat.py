@@ -203,7 +203,12 @@ class OpenAIChat(Dialect):
         if strict and "tool_calls" in item:
             item["content"] = None
         elif strict and isinstance(item["content"], list):
-            item["content"] = _joined(item["content"], "\n")
+            # Neither Mistral nor a chat template has a block for an inline file.
+            blocks = [
+                {"type": "text", "text": "[file]"} if hint(block, "type") == "file" else block
+                for block in item["content"]
+            ]
+            item["content"] = _joined(blocks, "\n")
 
 
 def _joined(blocks: list[Any], separator: str) -> str | list[Any]:

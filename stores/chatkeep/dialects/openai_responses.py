@@ -116,8 +116,9 @@ class OpenAIResponses(Dialect):
         return ToolResult(text_at(body, _link_key(body)), content, failed, hint(body, "name"))
 
     def unwrap(self, body: Item) -> list[Item] | None:
-        if "type" in body or "role" in body or "output" not in body:
+        if not (hint(body, "object") or "").startswith("response"):
             return None
+        required(body, "output", list)
         return dicts_at(body, "output")
 
     def write_block(self, part: Writable, role: Role) -> Any:

@@ -4,7 +4,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from chatkeep.errors import ConfigError
+from chatkeep.plugins import unknown_name
 
 if TYPE_CHECKING:
     from chatkeep.dialects.base import Dialect
@@ -24,11 +24,7 @@ NAMES = (
 def require(name: str) -> None:
     """Raise `ConfigError` unless `name` is a dialect."""
     if name not in NAMES:
-        from difflib import get_close_matches
-
-        nearest = get_close_matches(str(name).lower(), NAMES, n=1)
-        advice = f" (did you mean {nearest[0]!r}?)" if nearest else ""
-        raise ConfigError(f"unknown dialect {name!r}{advice}; use one of {', '.join(NAMES)}")
+        raise unknown_name("dialect", name, NAMES)
 
 
 def dialect_named(name: str) -> "Dialect":

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from chatkeep.dialects import media
-from chatkeep.dialects.base import Dialect, provider_family
+from chatkeep.dialects.base import Dialect, Located, provider_family
 from chatkeep.dialects.editing import edited
 from chatkeep.dialects.fields import Item, parse_arguments
 from chatkeep.dialects.registry import dialect_named
@@ -76,6 +76,7 @@ class Renderer:
 
     def __init__(self, target: Dialect) -> None:
         self._target = target
+        self._located: dict[int, Located] = {}
         self.losses: list[Loss] = []
 
     def render(self, pieces: list[Piece]) -> list[Entry]:
@@ -112,7 +113,15 @@ class Renderer:
         if tuple(piece.parts.values()) == piece.message.parts:
             copy: Item = thaw(body)
             return copy
-        return edited(self._target, body, piece.parts)
+        target, parts = self._target, piece.parts
+        if target.groups_results and all(type(part) is ToolResult for part in parts.values()):
+            # A message of many results may be dealt out to many steps; each copies only its own.
+            if piece.position not in self._located:
+                self._located[piece.position] = target.read(body)[1]
+            located, blocks = self._located[piece.position], body[target.content_key]
+            own = {**body, target.content_key: [blocks[located[at][0][1]] for at in parts]}
+            return edited(target, own, dict(enumerate(parts.values())))
+        return edited(target, body, parts)
 
     def _result(self, result: ToolResult, piece: Piece) -> Item:
         if result.is_error and not self._target.marks_errors:
