@@ -30,6 +30,8 @@ T = TypeVar("T")
 # Several spans that are this short are dropped together, by number.
 _SHORT_SPAN = 32
 _PURGE_BATCH = 1024
+# Any bytes go to text and back, so a damaged revision can still be named.
+_REVISIONS = "latin-1"
 
 
 class SqlDriver(Driver):
@@ -48,7 +50,7 @@ class SqlDriver(Driver):
         await self._using(self._ensure_tables)
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
-        wanted = known.encode() if known else b""
+        wanted = known.encode(_REVISIONS) if known else b""
         values = {
             "namespace": self._namespace,
             "key": key.encode(),
@@ -62,7 +64,7 @@ class SqlDriver(Driver):
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
         values = self._head_values(key, commit.head, commit.ttl)
-        values["expected"] = values["known"] = (commit.expected or "").encode()
+        values["expected"] = values["known"] = (commit.expected or "").encode(_REVISIONS)
         values["since"] = commit.head.end - len(commit.add)
         ordinary = (
             len(commit.add) <= self._sql.frames_at_once
@@ -81,7 +83,7 @@ class SqlDriver(Driver):
 
     async def delete(self, key: str, prefix: str) -> None:
         values = self._head_values(key, Head("", 0, 0, False, b""), None)
-        await self._using(self._delete, {**values, "prefix": prefix.encode()})
+        await self._using(self._delete, {**values, "prefix": prefix.encode(_REVISIONS)})
 
     async def keys(self, cursor: Any) -> tuple[list[str], Any]:
         values = {"namespace": self._namespace, "after": cursor or b""}
@@ -126,6 +128,11 @@ class SqlDriver(Driver):
         try:
             result = await work(link, *args)
             sound = True
+        except Exception as error:
+            # What silenced one connection has likely silenced the rest, and each costs a timeout.
+            if self.classify(error) is Fault.LOST:
+                self._source.close_idle()
+            raise
         finally:
             await self._source.give(link, sound)
         return result
@@ -134,7 +141,7 @@ class SqlDriver(Driver):
         return {
             "namespace": self._namespace,
             "key": key.encode(),
-            "revision": head.revision.encode(),
+            "revision": head.revision.encode(_REVISIONS),
             "start": head.start,
             "end": head.end,
             "listed": int(head.listed),
@@ -211,15 +218,15 @@ class SqlDriver(Driver):
     async def _delete(self, link: Link, values: Values) -> None:
         sql = self._sql
         await link.begin(sql.begin)
-        if values["prefix"]:
-            erased = await link.change(sql.erase_matching_head, values)
-        else:
+        erase_head = sql.erase_matching_head if values["prefix"] else sql.erase_head
+        erased = await link.change(erase_head, values)
+        # Frames whose head was deleted by hand get a blank one, as a lock against a new writer.
+        if (
+            not erased
+            and await link.rows(sql.any_frame, values)
+            and await link.change(sql.create_head, values)
+        ):
             erased = await link.change(sql.erase_head, values)
-            # Frames that lost their head get a blank one, as a lock against a new writer.
-            if not erased and await link.rows(sql.any_frame, values):
-                erased = await link.change(sql.create_head, values)
-                if erased:
-                    await link.change(sql.erase_head, values)
         if erased:
             await link.change(sql.erase_frames, values)
         await link.commit(sql.commit, erased=erased > 0)
@@ -254,13 +261,15 @@ def _checked(data: object, kind: type[T]) -> T:
 
 
 def _snapshot(rows: Rows) -> Snapshot | None:
-    row = next((row for row in rows if row[0] is not None), None)
+    row = next((row for row in reversed(rows) if row[0] is not None), None)
     if row is None:
         return None
     revision, start, end, listed, meta, left = row
-    revision = revision.decode("latin-1") if isinstance(revision, bytes) else None
+    revision = revision.decode(_REVISIONS) if isinstance(revision, bytes) else None
     head = {"revision": revision, "start": start, "end": end, "listed": listed != 0, "meta": meta}
     frames = [(row[1], row[4]) for row in rows if row[0] is None]
+    if left is not None and left <= 0:
+        raise CorruptDataError("a stored row is damaged: its expiry is not a time")
     ttl = None if left is None else left / 1000
     return _checked({"head": head, "frames": frames, "ttl": ttl}, Snapshot)
 

@@ -6,16 +6,18 @@ Statements run on the DBAPI connection, so the engine's `echo` never logs a mess
 import asyncio
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from threading import Lock, Timer
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine
+from sqlalchemy.dialects.mysql.base import MySQLDialect
 from sqlalchemy.exc import DBAPIError
 
 from chatkeep.drivers.sql.address import OPTIONS
 from chatkeep.drivers.sql.links import Link, Rows, Source, Statement, Values
+from chatkeep.drivers.sql.mysql import literals
 from chatkeep.errors import ConfigError
 from chatkeep.store.driver import DriverSettings
 from chatkeep.store.runtime import reset_after_fork
@@ -44,7 +46,10 @@ class _Borrowed(Source):
     borrowed = True
 
     def __init__(self, engine: Engine, timeout: float) -> None:
-        self.dialect, self._engine, self._timeout = engine.dialect, engine, timeout
+        self._engine, self._timeout = engine, timeout
+        self.dialect = (
+            literals.DIALECT if isinstance(engine.dialect, MySQLDialect) else engine.dialect
+        )
         url = engine.url
         in_memory = ":memory:" in (url.database or ":memory:") or url.query.get("mode") == "memory"
         if self.dialect.name == "sqlite" and in_memory:
@@ -59,28 +64,12 @@ class _Borrowed(Source):
         """Call a function that uses the engine."""
         return function(*args)
 
-    async def execute(self, link: "_Link", statement: Statement, values: Values) -> Any:
-        """Run a statement within the timeout."""
-        descriptor = _descriptor(link.connection.connection.driver_connection)
-        if descriptor is None:
-            return link.execute(statement, values)
-        # No setting bounds the wait of every blocking client, but each notices a shut socket.
-        with socket.socket(fileno=socket.dup(descriptor)) as duplicate:
-            running = Lock()
-
-            def hang_up() -> None:
-                with running, suppress(OSError):
-                    duplicate.shutdown(socket.SHUT_RDWR)
-
-            timer = Timer(self._timeout, hang_up)
-            timer.daemon = True
-            timer.start()
-            try:
-                return link.execute(statement, values)
-            finally:
-                timer.cancel()
-                with running:
-                    duplicate.close()
+    def later(self, action: Callable[[], None]) -> "Timer | asyncio.TimerHandle":
+        """Have `action` called after the timeout, unless the result is cancelled."""
+        timer = Timer(self._timeout, action)
+        timer.daemon = True
+        timer.start()
+        return timer
 
     async def take(self) -> Link:
         try:
@@ -101,32 +90,37 @@ class _BorrowedAsync(_Borrowed):
         async with asyncio.timeout(self._timeout):
             return await greenlet_spawn(function, *args)
 
-    async def execute(self, link: "_Link", statement: Statement, values: Values) -> Any:
-        return await self.call(link.execute, statement, values)
+    def later(self, action: Callable[[], None]) -> asyncio.TimerHandle:
+        # Ahead of the cancellation, on which clients would wait for the silent server again.
+        return asyncio.get_running_loop().call_later(self._timeout * 0.95, action)
 
 
 class _Link(Link):
     def __init__(self, source: _Borrowed, engine: Engine) -> None:
         self._source = source
         self._undo: Statement | None = None
-        self.connection: Connection = engine.connect()
+        self._connection: Connection = engine.connect()
         try:
             # SQLAlchemy puts the engine's own level back when the connection is returned.
-            self.connection.execution_options(isolation_level="AUTOCOMMIT")
+            self._connection.execution_options(isolation_level="AUTOCOMMIT")
             if engine.dialect.name == "sqlite":
-                [(setting,)] = self.execute(Statement("PRAGMA secure_delete"), {})[0]
+                [(setting,)] = self._execute(Statement("PRAGMA secure_delete"), {})[0]
                 self._undo = Statement(f"PRAGMA secure_delete = {('OFF', 'ON', 'FAST')[setting]}")
-                self.execute(Statement("PRAGMA secure_delete = ON"), {})
+                self._execute(Statement("PRAGMA secure_delete = ON"), {})
         except BaseException:
             self.hand_back(False)
             raise
 
-    def execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
+    def _execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
         """The statement's rows, and how many it changed."""
-        positional = self.connection.dialect.positional
-        parameters = tuple([values[name] for name in statement.names]) if positional else values
-        with closing(self.connection.connection.cursor()) as cursor:
-            cursor.execute(statement.sql, parameters)
+        dialect = self._source.dialect
+        with closing(self._connection.connection.cursor()) as cursor:
+            if dialect is literals.DIALECT:
+                cursor.execute(literals.with_literals(statement, values))
+            elif dialect.positional:
+                cursor.execute(statement.sql, tuple([values[name] for name in statement.names]))
+            else:
+                cursor.execute(statement.sql, values)
             rows = cursor.fetchall() if cursor.description else ()
             return [tuple(map(_plain, row)) for row in rows], cursor.rowcount
 
@@ -134,18 +128,40 @@ class _Link(Link):
         """Return the connection to its pool as it was, or else have the pool replace it."""
         try:
             if not sound:
-                self.connection.invalidate()
+                self._connection.invalidate()
             elif self._undo:
-                self.execute(self._undo, {})
+                self._execute(self._undo, {})
         finally:
-            self.connection.close()
+            self._connection.close()
 
     async def rows(self, statement: Statement, values: Values) -> Rows:
-        rows: Rows = (await self._source.execute(self, statement, values))[0]
-        return rows
+        with self._hanging_up_on_silence():
+            return (await self._source.call(self._execute, statement, values))[0]
 
     async def change(self, statement: Statement, values: Values) -> int:
-        return int((await self._source.execute(self, statement, values))[1])
+        with self._hanging_up_on_silence():
+            return (await self._source.call(self._execute, statement, values))[1]
+
+    @contextmanager
+    def _hanging_up_on_silence(self) -> Iterator[None]:
+        """No setting bounds the wait of every client, but each notices a shut socket."""
+        descriptor = _descriptor(self._connection.connection.driver_connection)
+        if descriptor is None:
+            yield
+            return
+        duplicate, closing_it = socket.socket(fileno=socket.dup(descriptor)), Lock()
+
+        def hang_up() -> None:
+            with closing_it, suppress(OSError):
+                duplicate.shutdown(socket.SHUT_RDWR)
+
+        timer = self._source.later(hang_up)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            with closing_it:
+                duplicate.close()
 
 
 def _plain(cell: object) -> object:
@@ -153,6 +169,9 @@ def _plain(cell: object) -> object:
 
 
 def _descriptor(connection: Any) -> int | None:
-    """The socket of psycopg, psycopg2, mysqlclient or PyMySQL."""
+    """The socket of psycopg, psycopg2 or mysqlclient, which tell it, or PyMySQL or asyncpg."""
     holder = getattr(connection, "_sock", connection)
-    return int(holder.fileno()) if hasattr(holder, "fileno") else None
+    if transport := getattr(connection, "_transport", None):
+        holder = transport.get_extra_info("socket")
+    descriptor = int(holder.fileno()) if hasattr(holder, "fileno") else -1
+    return descriptor if descriptor >= 0 else None

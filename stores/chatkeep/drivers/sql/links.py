@@ -74,6 +74,9 @@ class Source(ABC):
     async def give(self, link: Any, sound: bool) -> None:
         """Take a link back; it is closed unless `sound`."""
 
+    def close_idle(self) -> None:  # noqa: B027 - optional
+        """Close the unused links that this source opened."""
+
     def close(self) -> None:  # noqa: B027 - optional
         """Close the links that this source opened."""
 

@@ -81,12 +81,12 @@ class Pool(Source):
         else:
             link.close()
         if self._closed:
-            self._close_idle()
+            self.close_idle()
         self._release()
 
     def close(self) -> None:
         self._closed = True
-        self._close_idle()
+        self.close_idle()
 
     def _pop_idle(self) -> OwnLink | None:
         try:
@@ -94,7 +94,7 @@ class Pool(Source):
         except IndexError:
             return None
 
-    def _close_idle(self) -> None:
+    def close_idle(self) -> None:
         while link := self._pop_idle():
             link.close()
 

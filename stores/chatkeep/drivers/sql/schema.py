@@ -22,13 +22,8 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from chatkeep.errors import ConfigError
 from chatkeep.limits import MAX_ID_BYTES, MAX_NAMESPACE_BYTES
 
-_MYSQL = ("mysql", "mariadb")
 # Other storage engines have no transactions, and older row formats cannot index an id.
-_MYSQL_OPTIONS: dict[str, Any] = {
-    f"{name}_{option}": value
-    for name in _MYSQL
-    for option, value in (("engine", "InnoDB"), ("row_format", "DYNAMIC"))
-}
+_MYSQL_OPTIONS: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_row_format": "DYNAMIC"}
 
 
 def checked_prefix(prefix: str) -> str:
@@ -52,7 +47,7 @@ def _compile_inline_index(*_: Any, **__: Any) -> str:
 
 def _bytes(name: str, longest: int | None = None, *, key: bool = False) -> Column[bytes]:
     in_mysql = VARBINARY(longest) if longest else LONGBLOB()
-    kind = LargeBinary().with_variant(in_mysql, *_MYSQL)
+    kind = LargeBinary().with_variant(in_mysql, "mysql")
     return Column(name, kind, primary_key=key, nullable=False)
 
 
@@ -87,7 +82,7 @@ def definitions(prefix: str, dialect: Dialect) -> list[str]:
         **_MYSQL_OPTIONS,
     )
     steps: list[Any] = [CreateTable(table, if_not_exists=True) for table in (heads, frames)]
-    if dialect.name in _MYSQL:
+    if dialect.name == "mysql":
         heads.append_constraint(_InlineExpiryIndex())
     else:
         only_expiring: dict[str, Any] = {f"{dialect.name}_where": heads.c.expires_ms.is_not(None)}

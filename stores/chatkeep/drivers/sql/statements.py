@@ -53,7 +53,7 @@ class Statements(ABC):
         self.heads, self.frames = heads, frames = f"{prefix}_heads", f"{prefix}_frames"
         self._shaped: dict[tuple[Any, ...], Statement] = {}
         # Written so that no planner takes it for a reason to use the expiry index.
-        self.live = live = f"COALESCE(expires_ms - {self.now}, 1) > 0"
+        self.live = live = f"COALESCE(expires_ms > {self.now}, TRUE)"
         expired = f"expires_ms <= {self.now}"
         sql = self.compile
 
@@ -123,7 +123,7 @@ class Statements(ABC):
         return []
 
     def load(self, link: Link, values: Values) -> Awaitable[Rows]:
-        """The rows of `load_sql`: revision, start or frame number, end, listed, bytes, ms left."""
+        """Rows of revision, start or frame number, end, listed, bytes and milliseconds left."""
         return link.rows(self._load, values)
 
     def load_columns(self) -> tuple[str, str]:
@@ -131,13 +131,14 @@ class Statements(ABC):
         return f"{_HEAD_COLUMNS}, expires_ms - {self.now}", "NULL, number, NULL, NULL, data, NULL"
 
     def load_sql(self, only_if: str = "") -> str:
-        """The head's row; and unless it is `known`, a row with no revision for each frame."""
+        """A row with no revision for each frame, unless the head is `known`; then the head's."""
         head = f"{self.heads} WHERE {OWNER} AND {self.live}{only_if}"
         of_head, of_frame = self.load_columns()
+        # The head comes last: SQLite's clock moves between rows, and it may expire meanwhile.
         return (
-            f"SELECT {of_head} FROM {head} UNION ALL SELECT {of_frame} FROM {self.frames} "
-            f"WHERE {OWNER} AND number >= (SELECT {self.greatest}(start_number, :since) "
-            f"FROM {head} AND revision <> :known)"
+            f"SELECT {of_frame} FROM {self.frames} WHERE {OWNER} AND number >= "
+            f"(SELECT {self.greatest}(start_number, :since) FROM {head} AND revision <> :known) "
+            f"UNION ALL SELECT {of_head} FROM {head}"
         )
 
     def create_head_sql(self, *, if_no_frames: bool = False) -> str:

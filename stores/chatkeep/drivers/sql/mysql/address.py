@@ -33,6 +33,7 @@ def connection_settings(url: str, timeout: float) -> dict[str, Any]:
         options[name.replace("-", "_")] = value
     if not parsed.database:
         raise ConfigError("the URL names no database; write mysql://user:password@host/database")
+    tls = {name: options[name] for name in _TLS if name in options}
     longest = min(timeout, whole_seconds(timeout))
     return {
         "host": parsed.host,
@@ -43,13 +44,13 @@ def connection_settings(url: str, timeout: float) -> dict[str, Any]:
         "database": parsed.database,
         **{name: options[name] for name in _PASSED_ON if name in options},
         **{name: min(as_seconds(name, options.get(name, longest)), longest) for name in _TIMEOUTS},
-        "ssl": {name: options[name] for name in _TLS if name in options},
+        "ssl": {**tls, "ssl_mode": _mode(tls)},
     }
 
 
 def tls_settings(options: dict[str, str]) -> dict[str, Any]:
     """PyMySQL's arguments for these TLS options. Reads the files that they name."""
-    mode = _mode(options)
+    mode = options["ssl_mode"]
     if mode == "preferred":
         return {}
     if mode == "disabled":

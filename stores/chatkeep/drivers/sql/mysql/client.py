@@ -5,16 +5,14 @@ from typing import Any
 
 import pymysql
 from pymysql.constants import CLIENT
-from sqlalchemy.dialects.mysql.pymysql import MySQLDialect_pymysql
 
 from chatkeep.drivers.sql.links import Rows, Statement, Values, watch
 from chatkeep.drivers.sql.mysql.address import connection_settings, tls_settings
+from chatkeep.drivers.sql.mysql.literals import DIALECT, with_literals
 from chatkeep.drivers.sql.mysql.statements import whole_seconds
 from chatkeep.drivers.sql.pool import OwnLink, Pool
 from chatkeep.errors import ConfigError
 from chatkeep.store.driver import DriverSettings
-
-_DIALECT = MySQLDialect_pymysql(paramstyle="format")
 
 
 def open_pool(settings: DriverSettings, size: int) -> Pool:
@@ -25,7 +23,7 @@ def open_pool(settings: DriverSettings, size: int) -> Pool:
     async def connect() -> _Link:
         return _Link({**arguments, **tls_settings(tls)}, settings.timeout)
 
-    return Pool(_DIALECT, connect, size, settings.timeout)
+    return Pool(DIALECT, connect, size, settings.timeout)
 
 
 class _Link(OwnLink):
@@ -54,15 +52,7 @@ class _Link(OwnLink):
             raise
 
     def _send(self, statement: Statement, values: Values) -> int:
-        # Hexadecimal means the same in every character set and SQL mode, and cannot end a quote.
-        request = statement.sql % tuple(
-            [
-                f"X'{value.hex()}'"
-                if isinstance(value := values[name], bytes)
-                else ("NULL" if value is None else f"{value:d}")
-                for name in statement.names
-            ]
-        )
+        request = with_literals(statement, values)
         if len(request) + 1 >= self._longest_request:  # the server would only hang up
             raise ConfigError(
                 f"the server's max_allowed_packet is {self._longest_request} bytes; "

@@ -56,9 +56,10 @@ class PostgresqlStatements(Statements):
 
     def begin_sql(self) -> list[str]:
         # The timeout frees the locks of a client that vanished without closing its connection.
+        patience = milliseconds(max(self.timeout, 1))
         return [
             "BEGIN ISOLATION LEVEL READ COMMITTED",
-            f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds(self.timeout)}",
+            f"SET LOCAL idle_in_transaction_session_timeout = {patience}",
         ]
 
     def lock_schema_sql(self) -> list[str]:

@@ -173,7 +173,7 @@ class _FilePool(Pool):
             while self._withheld < self.size:
                 run_blocking(self._wait_for_place())
                 self._withheld += 1
-        self._close_idle()
+        self.close_idle()
 
     def resume(self) -> None:
         """Lend links again."""
