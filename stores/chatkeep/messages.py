@@ -18,7 +18,7 @@ from chatkeep.parts import (
     as_parts,
     checked_parts,
 )
-from chatkeep.values import EMPTY, Freezer, FrozenDict
+from chatkeep.values import EMPTY, Freezer, FrozenDict, footprint_of
 
 Role = Literal["system", "user", "assistant", "tool"]
 _ROLES = ("system", "user", "assistant", "tool")
@@ -31,6 +31,9 @@ FRAGMENT = 8  # one of several items that together are one response
 CALLS = 16
 RESULTS = 32
 SUMMARY = 64
+
+# The objects around a message's text, with what the store and the prompt keep beside it.
+_BYTES_PER_MESSAGE = 1500
 
 
 class Native(msgspec.Struct, frozen=True):
@@ -74,6 +77,7 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
     # Where a three-method store's window was last cut; built-in stores keep that in their head.
     ends_cut: bool = False
     traits: int = 0
+    footprint: int = 0  # a high estimate of the bytes that the message takes in memory
 
     def __post_init__(self) -> None:
         if self.native is None or self.metadata is not EMPTY:
@@ -83,6 +87,7 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
         if type(self.created_at) is not datetime or self.created_at.tzinfo is not UTC:
             self._check_time()
         force_setattr(self, "traits", self._derive_traits())
+        force_setattr(self, "footprint", self._measure())
 
     def _check_content(self) -> None:
         freezer = Freezer()
@@ -101,6 +106,15 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
         if not isinstance(self.created_at, datetime) or self.created_at.utcoffset() is None:
             raise InvalidInputError("created_at must be a datetime with a time zone")
         force_setattr(self, "created_at", self.created_at.astimezone(UTC))
+
+    def _measure(self) -> int:
+        parts, body = self.parts, self.native.body if self.native else EMPTY
+        only = parts[0] if len(parts) == 1 and self.metadata is EMPTY else None
+        if type(only) is Text and (
+            not body or (len(body) == 2 and body.get("content") is only.text)
+        ):
+            return _BYTES_PER_MESSAGE + only.text.__sizeof__()
+        return _BYTES_PER_MESSAGE + footprint_of((parts, body, self.metadata))
 
     def _derive_traits(self) -> int:
         if self.is_summary:

@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 from math import isfinite
 from typing import Any, NoReturn
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from chatkeep.errors import InvalidInputError, LimitError
 from chatkeep.limits import MAX_INTEGER_BITS, MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
 
@@ -57,6 +60,28 @@ def thaw(value: Any) -> Any:
     if isinstance(value, list):
         return [thaw(item) for item in value]
     return value
+
+
+def footprint_of(value: Any) -> int:
+    """A high estimate of the bytes that plain data or parts take in memory."""
+    total, pending, seen = 0, [value], set()
+    for item in pending:
+        if type(item) is str or type(item) is bytes:
+            if id(item) not in seen:  # a part shares its text with the body that it came from
+                seen.add(id(item))
+                total += item.__sizeof__()
+        elif isinstance(item, dict):
+            total += 2 * item.__sizeof__()  # a prompt keeps a copy of each container
+            pending += item
+            pending += item.values()
+        elif isinstance(item, list | tuple):
+            total += 2 * item.__sizeof__()
+            pending += item
+        elif isinstance(item, Struct):
+            pending.append(astuple(item))
+        else:
+            total += item.__sizeof__()
+    return total
 
 
 class _BadValueError(Exception):

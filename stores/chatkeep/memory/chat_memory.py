@@ -17,7 +17,8 @@ from chatkeep.store.runtime import flatten, iterate_blocking, run_blocking
 from chatkeep.store.transcript import Page
 
 
-def _ledger_of(store: object, asynchronous: bool) -> Ledger:
+def ledger_of(store: object, asynchronous: bool) -> Ledger:
+    """The ledger through which a memory reads and edits `store`."""
     if type(store) is (AsyncStore if asynchronous else Store):
         ledger: Ledger = store.engine  # type: ignore[attr-defined]
         return ledger
@@ -47,7 +48,7 @@ class ChatMemory(MemoryCore):
         dialect: str = "openai_chat",
         history: bool = False,
     ) -> None:
-        super().__init__(_ledger_of(store, False), memory_id, policy, dialect, history)
+        super().__init__(ledger_of(store, False), memory_id, policy, dialect, history)
         self.store = store
 
     def add(self, *messages: Any) -> None:
@@ -114,7 +115,7 @@ class AsyncChatMemory(MemoryCore):
         dialect: str = "openai_chat",
         history: bool = False,
     ) -> None:
-        super().__init__(_ledger_of(store, True), memory_id, policy, dialect, history)
+        super().__init__(ledger_of(store, True), memory_id, policy, dialect, history)
         self.store = store
 
     async def add(self, *messages: Any) -> None:

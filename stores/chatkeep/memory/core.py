@@ -123,7 +123,7 @@ class MemoryCore:
 
         await self._follow_up(await self._ledger.modify(self._key, change))
 
-    async def _follow_up(self, view: View) -> None:
+    async def _follow_up(self, view: View) -> View:
         """Summarise and embed. The write has succeeded, so a failure here is only logged."""
         if self._summarizing and self._evicting:
             summarizer = self._summarizing.summarizer
@@ -137,12 +137,18 @@ class MemoryCore:
                 log.warning(
                     "embedding failed with %s; a later add will catch up", type(error).__name__
                 )
+        return view
 
     async def _messages(self) -> list[Message]:
         return list(self._arrange(await self._ledger.current(self._key)).messages)
 
     async def _prompt(self, dialect: str | None, pending: Pending, strict: bool) -> dict[str, Any]:
         stored = await self._ledger.current(self._key)
+        return await self._prompt_of(stored, dialect, pending, strict)
+
+    async def _prompt_of(
+        self, stored: View, dialect: str | None, pending: Pending, strict: bool
+    ) -> dict[str, Any]:
         arrangement = self._arrange(stored)
         if self._summarizing:
             # While the summarizer is behind, the prompt still keeps to its limits.

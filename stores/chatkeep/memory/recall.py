@@ -58,7 +58,7 @@ class Recall:
             shown = {slot.first for slot in state.slots}
             unseen = index.starts[bisect_right(index.starts, state.end - 1) :]
             turns = index.nearest(vector, self._policy.k, shown.union(unseen))
-            found = [await self._read_turns(index, state, [turn]) for turn in turns]
+            found = [await self._read_turns(index, latest, [turn]) for turn in turns]
         return [message for (turn,) in found for message in turn]
 
     @asynccontextmanager
@@ -140,7 +140,7 @@ class Recall:
         """The evicted messages of each turn, with no system text among them."""
         engine, in_window = self._engine, set(state.slots)
         found: dict[int, list[Message]] = {turn: [] for turn in turns}
-        for span in _merged([index.span_of(turn) for turn in turns]):
+        for span in _merged([span for turn in turns for span in index.spans_of(turn)]):
             async for records in scan(engine, self._key, state, span):
                 for slot, data in records:
                     if slot.kind not in TRANSCRIPT_KINDS or slot in in_window:
@@ -177,7 +177,7 @@ class Recall:
 
         state = await engine.transact(key, prepare)
         if written:
-            index.stored_slots = written if replacing else index.stored_slots + written
+            index.stored_slots[0 if replacing else len(index.stored_slots) :] = written
             index.stored_probe, index.unsaved = index.probe, {}
             index.revision, index.edits, index.scanned = state.revision, state.meta.edits, state.end
 

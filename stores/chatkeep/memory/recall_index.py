@@ -131,10 +131,16 @@ class RecallIndex:
         turns = np.array([self._turns[row] for row in rows])
         return sorted(turns[np.lexsort((turns, scores[rows]))[-k:]].tolist())
 
-    def span_of(self, turn: int) -> Span:
-        """The frames from a turn's start to the next one's."""
+    def spans_of(self, turn: int) -> list[Span]:
+        """The frames from a turn's start to the next one's, less the vectors among them."""
         following = bisect_right(self.starts, turn)
-        return turn, self.starts[following] if following < len(self.starts) else self.scanned
+        end = self.starts[following] if following < len(self.starts) else self.scanned
+        slots = self.stored_slots
+        spans, low = [], turn
+        for slot in slots[bisect_right(slots, (turn,)) : bisect_right(slots, (end,))]:
+            spans.append((low, slot.first))
+            low = slot.end
+        return [(low, high) for low, high in (*spans, (low, end)) if low < high]
 
 
 def same_embedder(one: Vector | None, other: Vector | None) -> bool:

@@ -23,10 +23,12 @@ async def fold(
     """Summarise what `policy` would evict. A failure is logged, and left for a later call."""
     lost_races = 0
     try:
-        while lost_races < _LOST_RACES and (
-            units := chosen_by(policy, Window(memory_id, view.messages))
-        ):
-            pending = _Fold(view, _first_piece(units))
+        while lost_races < _LOST_RACES:
+            window = Window(memory_id, view.messages)
+            units = chosen_by(policy, window)
+            if not units:
+                break
+            pending = _Fold(view, _first_piece(units), window.floor)
             text = await ledger.runtime.call(summarizer, pending.previous_text, pending.messages)
             if not isinstance(text, str) or not text.strip():
                 raise ConfigError("the summarizer must return text that is not empty")
@@ -55,7 +57,7 @@ def _ids(messages: list[Message]) -> list[str]:
 class _Fold:
     """One summary on its way, and what must still be true when it is stored."""
 
-    def __init__(self, view: View, units: list[Unit]) -> None:
+    def __init__(self, view: View, units: list[Unit], floor: Unit) -> None:
         previous = [message for message in view.messages if message.is_summary]
         self.previous_text = "\n\n".join(message.text for message in previous) if previous else None
         covered = (
@@ -65,6 +67,7 @@ class _Fold:
         self.summary: Message | None = None
         self.applied = False
         self._previous = _ids(previous)
+        self._takes_floor = floor in units  # as a TimeWindow may
         self._units = [unit.messages for unit in units]
 
     def change(self, view: View) -> Edit | None:
@@ -74,7 +77,7 @@ class _Fold:
             return None
         arrangement = Arrangement(view)
         layout = lay_out(arrangement.messages)
-        candidates = iter((*layout.turns, *layout.steps, layout.floor))
+        candidates = iter([*layout.turns, *layout.steps] + [layout.floor] * self._takes_floor)
         positions: set[int] = set()
         for covered in self._units:
             # A late result makes a unit differ, since the summary does not cover it.

@@ -23,9 +23,16 @@ class Cache:
         self.weight = 0
 
     def get(self, key: Hashable) -> Any:
-        """The entry, or None. Only `put` counts as a use."""
+        """The entry, or None. This does not count as a use."""
         entry = self._entries.get(key)
         return entry and entry[0]
+
+    def touch(self, key: Hashable, seen: Any, value: Any) -> None:
+        """If the entry is still `seen`, mark it as used, with a value of the same weight."""
+        with self._lock:
+            if (entry := self._entries.get(key)) and entry[0] is seen:
+                self._entries[key] = value, entry[1]
+                self._entries.move_to_end(key)
 
     def put(self, key: Hashable, value: Any, weight: int) -> None:
         """Keep `value`, unless it is None or larger than the whole cache."""

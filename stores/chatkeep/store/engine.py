@@ -20,9 +20,7 @@ from chatkeep.store.writer import Writer
 
 Prepare = Callable[[State], Awaitable[Draft | None]]
 
-# Memory that a decoded message takes beyond its text, which a media part holds twice.
-_BYTES_PER_MESSAGE = 1200
-_BYTES_PER_STATE = 1500
+_BYTES_PER_STATE = 2000
 # After this long, a connection may be dead and others may have written. A read finds out safely.
 _TRUST_SECONDS = 60.0
 PAST_EVERY_FRAME = 10**13
@@ -53,7 +51,9 @@ class Engine:
         self._next_purge = 0.0
 
     def _remember(self, key: str, state: State) -> State:
-        weight = _BYTES_PER_STATE + 2 * state.size + _BYTES_PER_MESSAGE * len(state.messages)
+        weight = (
+            _BYTES_PER_STATE + 4 * len(key) + sum([message.footprint for message in state.messages])
+        )
         self.cache.put(key, (state, monotonic()) if state.revision else None, weight)
         return state
 
@@ -61,7 +61,11 @@ class Engine:
         """What is stored now."""
         cached = self.cache.get(key)
         work = self.reader.refresh(key, cached[0] if cached else ABSENT, self.link.deadline())
-        return self._remember(key, await telemetry.observed("read", self.link.backend, work))
+        state = await telemetry.observed("read", self.link.backend, work)
+        if cached and state is cached[0]:
+            self.cache.touch(key, cached, (state, monotonic()))
+            return state
+        return self._remember(key, state)
 
     def draft(self, base: State) -> Draft:
         """An empty change to `base`."""

@@ -47,7 +47,6 @@ class Slot(NamedTuple):
     end: int
     kind: str
     serializer: str
-    size: int
     stamp: str  # of the commit that wrote it
 
 
@@ -159,9 +158,7 @@ class Assembler:
                 return None
             del self.unfinished[first, count, kind]
             data = b"".join(pieces[index] for index in sorted(pieces))
-        return Slot(
-            first, first + count, kind, header[6].decode(), len(data), header[5].decode()
-        ), data
+        return Slot(first, first + count, kind, header[6].decode(), header[5].decode()), data
 
 
 def spans_of(slots: Iterable[Slot], before: Iterable[Span] = ()) -> list[Span]:

@@ -9,7 +9,7 @@ from chatkeep.serializers.records import from_record
 from chatkeep.store.driver import MAX_PAGE_FRAMES, UNCHANGED, Snapshot, Span
 from chatkeep.store.format import Assembler, Slot, lineage_of, remembers, stamp_in, unpack_head
 from chatkeep.store.link import Link
-from chatkeep.store.state import ABSENT, State, size_of
+from chatkeep.store.state import ABSENT, State
 
 
 def damaged(key: str, reason: object) -> CorruptDataError:
@@ -72,10 +72,9 @@ class Reader:
             in_window = any(low <= newest.first < high for low, high in meta.window)
             if not (in_window and await self.still_stored(key, newest, deadline)):
                 known = ABSENT
-        messages, slots, size, spans = _common_start(known, meta.window)
+        messages, slots, spans = _common_start(known, meta.window)
         pairs = () if slots else zip(known.slots, known.messages, strict=True)
         decoded = {pair[0].first: pair for pair in pairs}
-        reused = len(slots)
         frames = dict(snapshot.frames)
         assembler = Assembler(head.revision)
         for number, high in spans:
@@ -101,13 +100,12 @@ class Reader:
                 number += 1
         if assembler.unfinished:
             raise CorruptDataError("a message is cut short")
-        size += size_of(slots[reused:])
-        return State(messages, meta.cut, slots, meta, head.revision, head.end, size)
+        return State(messages, meta.cut, slots, meta, head.revision, head.end)
 
 
 def _common_start(
     known: State, window: list[Span]
-) -> tuple[list[Message], list[Slot], int, Iterator[Span]]:
+) -> tuple[list[Message], list[Slot], Iterator[Span]]:
     """All of the known window if `window` only adds to it, else nothing; and the spans left."""
     old = known.meta.window
     last = len(old) - 1
@@ -115,5 +113,5 @@ def _common_start(
         low, high = window[last]
         if low == old[last][0] and high >= old[last][1]:
             rest = iter([(old[last][1], high), *window[last + 1 :]])
-            return list(known.messages), list(known.slots), known.size, rest
-    return [], [], 0, iter(window)
+            return list(known.messages), list(known.slots), rest
+    return [], [], iter(window)

@@ -35,7 +35,6 @@ class State(View, frozen=True):
     meta: Meta
     revision: str
     end: int
-    size: int  # the window's stored bytes
 
     @property
     def listed(self) -> bool:
@@ -43,7 +42,7 @@ class State(View, frozen=True):
         return bool(self.messages or self.meta.archived)
 
 
-ABSENT = State([], 0, [], Meta(), "", 0, 0)
+ABSENT = State([], 0, [], Meta(), "", 0)
 
 
 class Draft:
@@ -71,7 +70,7 @@ class Draft:
         data = self._codec.encode(record)
         self._frames += pack_frames(self._revision, first, kind, serializer, data)
         end = self.base.end + len(self._frames)
-        return Slot(first, end, kind, serializer, len(data), stamp_of(self._revision))
+        return Slot(first, end, kind, serializer, stamp_of(self._revision))
 
     def write_message(self, message: Message, derived: bool = False) -> Slot:
         """Store a message."""
@@ -123,26 +122,20 @@ class Draft:
         """The commit to send, and the state that it leads to."""
         base, revision = self.base, self._revision
         if self._only_appended:
-            new_slots = self.slots[len(base.slots) :]
-            window, size = spans_of(new_slots, base.meta.window), base.size + size_of(new_slots)
+            window = spans_of(self.slots[len(base.slots) :], base.meta.window)
         else:
-            window, size = spans_of(self.slots), size_of(self.slots)
+            window = spans_of(self.slots)
         stamps = stamp_of(revision) + base.meta.stamps[: (REMEMBERED_STAMPS - 1) * STAMP_DIGITS]
         edits = base.meta.edits
         if self._dropped and self.history:
             edits += any(slot.kind != DERIVED for slot in self._dropped)
         meta = Meta(window, stamps, self.cut, self.history, self.archived, edits, self.origin)
         end = base.end + len(self._frames)
-        state = State(self.messages, self.cut, self.slots, meta, revision, end, size)
+        state = State(self.messages, self.cut, self.slots, meta, revision, end)
         start = _start_of(window, end) if self.history else min(window)[0] if window else end
         head = pack_head(revision, start, end, state.listed, meta)
         drop = spans_of(sorted(self._dropped)) if self._dropped else []
         return Commit(base.revision or None, head, self._frames, drop, self.ttl), state
-
-
-def size_of(slots: Iterable[Slot]) -> int:
-    """The stored bytes of the records."""
-    return sum([slot.size for slot in slots])
 
 
 def transcript_length(state: State) -> int:

@@ -1,0 +1,66 @@
+"""`nox` runs lint, types and tests. The other sessions take longer: see `nox --list`."""
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.sessions = ["lint", "types", "tests"]
+
+PYTHONS = nox.project.python_versions(nox.project.load_toml("pyproject.toml"))
+PYTEST = ("pytest", "-n", "2", "--dist", "worksteal")
+
+
+@nox.session
+def lint(session):
+    """Run ruff on all code, and check the direction of imports."""
+    session.install("ruff~=0.17.8", "import-linter~=2.18", "-e", ".")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports")
+
+
+@nox.session
+def types(session):
+    """Run strict mypy on the source."""
+    session.install("-e", ".[test]", "mypy~=2.5", "types-PyMySQL", "types-psutil")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session):
+    """Run the tests, on all eight backends."""
+    session.install("-e", ".[test]")
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session(python=PYTHONS)
+def pythons(session):
+    """Run the tests on each supported Python."""
+    tests(session)
+
+
+@nox.session(venv_backend="uv")
+def lowest(session):
+    """Run the tests with the lowest declared version of each dependency."""
+    session.install("--resolution", "lowest-direct", "-e", ".[test]")
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session
+def slow(session):
+    """Run the tests with large inputs, full disks and the soak."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "-m", "slow", *session.posargs)
+
+
+@nox.session
+def deployments(session):
+    """Run the kit on clusters, through failovers, behind PgBouncer and over TLS."""
+    session.install("-e", ".[test]")
+    session.run("pytest", "-m", "deployment", "tests/deployments", *session.posargs)
+
+
+@nox.session
+def thorough(session):
+    """Run the kit's thorough profile on every backend."""
+    session.install("-e", ".[conformance]")
+    session.run("chatkeep", "check", "--all", "--profile", "thorough", *session.posargs)

@@ -1,0 +1,141 @@
+import asyncio
+import threading
+
+import pytest
+
+from chatkeep import (
+    ChatMemory,
+    Message,
+    MessageWindow,
+    Summary,
+    SummaryBuffer,
+    WindowOverflowError,
+    aio,
+    open_store,
+)
+from tests.core.support import add_each, chat, script
+
+
+def joining(previous, messages):
+    return f"{previous or ''} {script(messages)}".strip()
+
+
+async def joining_later(previous, messages):
+    await asyncio.sleep(0)
+    return joining(previous, messages)
+
+
+def failing(previous, messages):
+    raise RuntimeError(script(messages))
+
+
+def one(message):
+    return 1
+
+
+@pytest.mark.parametrize("summarizer", [joining, joining_later])
+def test_each_finished_turn_is_folded_in(any_store, summarizer):
+    memory = add_each(ChatMemory(any_store, "id", Summary(summarizer)), "S U1 A1 U2 A2 U3")
+    assert script(any_store.get_messages("id")) == "S [U1 A1 U2 A2] U3"
+    system, user = memory.prompt()["messages"]
+    assert system == {"role": "system", "content": "S"}
+    assert "U1 A1 U2 A2" in str(user)
+
+
+@pytest.mark.parametrize("summarizer", [joining, joining_later])
+def test_asyncio_takes_either_kind_of_summarizer(memory_url, summarizer):
+    async def main():
+        memory = aio.ChatMemory(aio.open_store(memory_url), "id", Summary(summarizer))
+        await asyncio.gather(*(memory.add(*chat(f"U{n}")) for n in range(30)))
+        await memory.add(*chat("U30"))
+        return await memory.messages()
+
+    assert script(asyncio.run(main())) == f"[{' '.join(f'U{n}' for n in range(30))}] U30"
+
+
+def test_the_summary_counts_in_the_budget_and_not_in_the_transcript(store):
+    memory = ChatMemory(store, "id", SummaryBuffer(joining, 4, one), history=True)
+    assert script(add_each(memory, "U1 A1 U2 A2").messages()) == "U1 A1 U2 A2"
+    assert script(add_each(memory, "U3").messages()) == "[U1 A1] U2 A2 U3"
+    assert script(add_each(memory, "A3").messages()) == "[U1 A1 U2 A2] U3 A3"
+    assert script(memory.history()) == "U1 A1 U2 A2 U3 A3"
+
+
+def test_a_summary_is_not_paid_for_again(store, memory_url):
+    add_each(ChatMemory(store, "id", Summary(joining)), "U1 A1 U2")
+    restarted = add_each(ChatMemory(open_store(memory_url), "id", Summary(failing)), "A2")
+    assert script(restarted.messages()) == "[U1 A1] U2 A2"
+
+
+@pytest.mark.parametrize("broken", [failing, lambda *_: "", lambda *_: None])
+def test_a_failing_summarizer_loses_nothing_and_logs_no_text(any_store, broken, caplog):
+    memory = add_each(ChatMemory(any_store, "id", SummaryBuffer(broken, 3, one)), "U1 A1 U2 A2 U3")
+    assert script(memory.messages()) == "U1 A1 U2 A2 U3"
+    assert [item["content"] for item in memory.prompt()["messages"]] == ["U2", "A2", "U3"]
+    assert "summarising failed" in caplog.text
+    assert "U1" not in caplog.text
+    memory = add_each(ChatMemory(any_store, "id", SummaryBuffer(joining, 3, one)), "A3")
+    assert script(memory.messages()) == "[U1 A1 U2 A2] U3 A3"
+
+
+def test_other_policies_evict_through_the_summary(store):
+    policy = SummaryBuffer(joining, 99, one) & MessageWindow(3)
+    memory = add_each(ChatMemory(store, "id", policy), "U1 C(a) T(a) A1")
+    assert script(memory.messages()) == "[C(a) T(a)] U1 A1"
+
+
+@pytest.mark.parametrize(
+    ("interference", "window"),
+    [
+        (lambda m: add_each(m, "A2"), "[U1 C(a)] U2 A2"),
+        (lambda m: add_each(m, "T(a)"), "[U1 C(a) T(a)] U2"),
+        (lambda m: add_each(ChatMemory(m.store, "id", Summary(joining)), "U3"), "[U1 C(a) U2] U3"),
+        (lambda m: m.clear(), ""),
+        (lambda m: m.rewind(), "U1 C(a)"),
+    ],
+)
+def test_writes_made_while_the_summarizer_runs(any_store, interference, window):
+    pending = [interference]
+
+    def summarizer(previous, messages):
+        if pending:  # from another thread, which shows that no lock is held
+            thread = threading.Thread(target=pending.pop(), args=[ChatMemory(any_store, "id")])
+            thread.start()
+            thread.join(10)
+            assert not thread.is_alive()
+        return joining(previous, messages)
+
+    memory = add_each(ChatMemory(any_store, "id", Summary(summarizer)), "U1 C(a) U2")
+    assert script(memory.messages()) == window
+
+
+def test_a_backlog_is_folded_in_pieces(store):
+    sizes = []
+
+    def summarizer(previous, messages):
+        sizes.append(len(messages))
+        return "summary"
+
+    ChatMemory(store, "id", Summary(summarizer)).add(*[Message.user("x" * 1000)] * 201)
+    assert sum(sizes) == 200
+    assert max(sizes) < 50
+
+
+def test_a_summary_over_the_budget(store):
+    def memory(overflow):
+        policy = SummaryBuffer(lambda *_: "x" * 500, 50, lambda m: len(m.text), overflow=overflow)
+        return ChatMemory(store, "id", policy)
+
+    memory("raise").add(Message.user("y" * 60), Message.user("U"))
+    with pytest.raises(WindowOverflowError):
+        memory("raise").prompt()
+    assert "x" * 37 + "\\n[truncated]" in str(memory("truncate").prompt())
+
+
+def test_rewinding_into_a_summary_takes_the_undone_turns_out_of_it(store):
+    memory = ChatMemory(store, "id", Summary(joining), history=True)
+    add_each(memory, "S U1 A1 U2 A2 U3 A3 U4").rewind()
+    assert script(memory.messages()) == "S [U1 A1 U2 A2 U3 A3]"
+    memory.rewind()
+    assert script(add_each(memory, "U5").messages()) == "S [U1 A1 U2 A2] U5"
+    assert script(memory.history()) == "S U1 A1 U2 A2 U5"
