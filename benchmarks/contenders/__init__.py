@@ -1,0 +1,1 @@
+"""Everything that takes a turn: chatkeep, its peers and the bare clients."""

@@ -1,0 +1,168 @@
+"""LangChain's chat message histories."""
+
+import contextlib
+import json
+from abc import abstractmethod
+from pathlib import Path
+
+import psycopg
+import pymongo
+import sqlalchemy
+from langchain_community.chat_message_histories import (
+    FileChatMessageHistory,
+    SQLChatMessageHistory,
+)
+from langchain_community.chat_message_histories.sql import DefaultMessageConverter
+from langchain_core.messages import AIMessage, HumanMessage, message_to_dict, messages_to_dict
+from langchain_mongodb import MongoDBChatMessageHistory
+from langchain_postgres import PostgresChatMessageHistory
+from psycopg_pool import AsyncConnectionPool
+
+from benchmarks.contenders.base import LIMIT, POOL, Contender
+
+
+def _messages(items):
+    kinds = {"user": HumanMessage, "assistant": AIMessage}
+    return [kinds[item["role"]](item["content"]) for item in items]
+
+
+class _History(Contender):
+    def __init__(self, place):
+        super().__init__(place)
+        self.histories = {}
+
+    @abstractmethod
+    def history(self, chat):
+        """A new history object."""
+
+    async def store(self, history, messages):
+        history.add_messages(messages)
+
+    async def seed(self, chat, items):
+        self.histories[chat] = self.history(chat)
+        await self.store(self.histories[chat], _messages(items))
+
+    async def turn(self, chat, turn):
+        history = self.histories[chat]
+        history.add_messages(_messages(turn.asked))
+        window = history.messages[-LIMIT:]
+        history.add_messages(_messages(turn.answered))
+        return window
+
+
+class _Awaited(_History):
+    """The same through the `a` methods. Where a store has none, LangChain uses a thread."""
+
+    async def turn(self, chat, turn):
+        history = self.histories[chat]
+        await history.aadd_messages(_messages(turn.asked))
+        window = (await history.aget_messages())[-LIMIT:]
+        await history.aadd_messages(_messages(turn.answered))
+        return window
+
+
+class Postgres(_History):
+    name = "langchain-postgres"
+
+    async def open(self):
+        # Without autocommit it spends round trips on BEGIN and COMMIT.
+        connection = psycopg.connect(self.place.url, autocommit=True)
+        self.connection = self.stack.enter_context(connection)
+        PostgresChatMessageHistory.create_tables(connection, "langchain")
+
+    def history(self, chat):
+        return PostgresChatMessageHistory("langchain", chat, sync_connection=self.connection)
+
+
+class PostgresAsync(Postgres):
+    async def open(self):
+        await super().open()
+        options = {"autocommit": True}
+        pool = AsyncConnectionPool(self.place.url, min_size=POOL, kwargs=options, open=False)
+        self.pool = await self.stack.enter_async_context(pool)
+        await pool.wait()
+
+    @contextlib.asynccontextmanager
+    async def borrowed(self, chat):
+        async with self.pool.connection() as connection:
+            yield PostgresChatMessageHistory("langchain", chat, async_connection=connection)
+
+    async def turn(self, chat, turn):
+        async with self.borrowed(chat) as history:
+            await history.aadd_messages(_messages(turn.asked))
+            window = (await history.aget_messages())[-LIMIT:]
+        # No app holds a connection while the model replies.
+        async with self.borrowed(chat) as history:
+            await history.aadd_messages(_messages(turn.answered))
+        return window
+
+
+class Sql(_History):
+    name = "langchain-community SQL"
+
+    async def open(self):
+        client = {"mysql": "pymysql", "sqlite": "pysqlite"}[self.place.backend]
+        self.engine = self.blocking_engine = sqlalchemy.create_engine(self.sql_url(client))
+        self.stack.callback(self.engine.dispose)
+        self.converter = DefaultMessageConverter("langchain")
+        self.table = self.converter.get_sql_model_class().__table__
+        sqlalchemy.Index("langchain_by_session", self.table.c.session_id, mysql_length=36)
+        with self.engine.begin() as connection:
+            if self.place.backend == "sqlite":
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            self.table.create(connection)
+
+    def history(self, chat):
+        return SQLChatMessageHistory(
+            chat, custom_message_converter=self.converter, connection=self.engine
+        )
+
+    async def store(self, history, messages):
+        texts = [json.dumps(message_to_dict(message)) for message in messages]
+        rows = [{"session_id": history.session_id, "message": text} for text in texts]
+        with self.blocking_engine.begin() as connection:
+            connection.execute(self.table.insert(), rows)
+
+
+class SqlAsync(_Awaited, Sql):
+    async def open(self):
+        await super().open()
+        self.engine = self.async_engine()
+
+
+class Mongo(_History):
+    name = "langchain-mongodb"
+
+    async def open(self):
+        self.client = self.stack.enter_context(pymongo.MongoClient(self.place.url, journal=True))
+
+    def history(self, chat):
+        return MongoDBChatMessageHistory(None, chat, history_size=LIMIT, client=self.client)
+
+    async def store(self, history, messages):
+        texts = [json.dumps(message_to_dict(message)) for message in messages]
+        history.collection.insert_many(
+            {history.session_id_key: history.session_id, history.history_key: text}
+            for text in texts
+        )
+
+
+class MongoAsync(_Awaited, Mongo):
+    pass
+
+
+class File(_History):
+    name = "langchain-community file (never syncs)"
+
+    async def open(self):
+        Path(self.own_path()).mkdir()
+
+    def history(self, chat):
+        return FileChatMessageHistory(f"{self.own_path()}/{chat}.json")
+
+    async def store(self, history, messages):
+        history.file_path.write_text(json.dumps(messages_to_dict(messages)))
+
+
+class FileAsync(_Awaited, File):
+    pass

@@ -1,0 +1,1 @@
+"""The sections of a run. Each takes a `Setting` and yields `Record`s."""
