@@ -18,7 +18,7 @@ from chatkeep.parts import (
     as_parts,
     checked_parts,
 )
-from chatkeep.values import EMPTY, Freezer, FrozenDict, footprint_of
+from chatkeep.values import EMPTY, Freezer, FrozenDict, footprint_of, text_footprint
 
 Role = Literal["system", "user", "assistant", "tool"]
 _ROLES = ("system", "user", "assistant", "tool")
@@ -113,7 +113,7 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
         if type(only) is Text and (
             not body or (len(body) == 2 and body.get("content") is only.text)
         ):
-            return _BYTES_PER_MESSAGE + only.text.__sizeof__()
+            return _BYTES_PER_MESSAGE + text_footprint(only.text)
         return _BYTES_PER_MESSAGE + footprint_of((parts, body, self.metadata))
 
     def _derive_traits(self) -> int:

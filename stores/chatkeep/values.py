@@ -62,6 +62,11 @@ def thaw(value: Any) -> Any:
     return value
 
 
+def text_footprint(text: str) -> int:
+    """The bytes that text takes in memory, with the UTF-8 copy that encoding leaves on it."""
+    return text.__sizeof__() + (0 if text.isascii() else 4 * len(text))
+
+
 def footprint_of(value: Any) -> int:
     """A high estimate of the bytes that plain data or parts take in memory."""
     total, pending, seen = 0, [value], set()
@@ -69,7 +74,7 @@ def footprint_of(value: Any) -> int:
         if type(item) is str or type(item) is bytes:
             if id(item) not in seen:  # a part shares its text with the body that it came from
                 seen.add(id(item))
-                total += item.__sizeof__()
+                total += text_footprint(item) if type(item) is str else item.__sizeof__()
         elif isinstance(item, dict):
             total += 2 * item.__sizeof__()  # a prompt keeps a copy of each container
             pending += item
