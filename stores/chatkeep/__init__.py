@@ -1,6 +1,6 @@
 """chatkeep keeps LLM conversations: one contract, any database, prompts that are fit to send."""
 
-from chatkeep import dialects, serializers
+from chatkeep import aio, dialects, serializers
 from chatkeep.errors import (
     ChatkeepError,
     ConfigError,
@@ -94,6 +94,7 @@ __all__ = [
     "Video",
     "Window",
     "WindowOverflowError",
+    "aio",
     "dialects",
     "estimate_tokens",
     "open_store",

@@ -148,6 +148,12 @@ def test_policies_combine(store, tokens, window):
     assert script(memory.messages()) == window
 
 
+def test_combined_policies_count_a_repeated_message_rightly(store):
+    memory = ChatMemory(store, "id", TurnWindow(3) & MessageWindow(3))
+    memory.add(*chat("U") * 6)
+    assert len(memory.messages()) == 3
+
+
 def test_a_custom_policy_cannot_split_a_step_or_take_the_floor(store):
     class Everything(Policy):
         def evict(self, window):

@@ -57,8 +57,10 @@ class Window:
         """This window, less some of its units."""
         layout = self.layout.without(gone)
         units = (*layout.turns, *layout.steps, layout.floor)
-        kept = {id(message) for unit in units for message in unit.messages}
-        messages = [m for m in self.messages if id(m) in kept or is_pinned(m)]
+        kept = {
+            at: m for unit in units for at, m in zip(unit.positions, unit.messages, strict=False)
+        }
+        messages = [*filter(is_pinned, self.messages), *(kept[at] for at in sorted(kept))]
         return Window(self.memory_id, messages, layout)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -20,7 +20,7 @@ from chatkeep.store.runtime import flatten, iterate_blocking, run_blocking
 _ALWAYS = {Capability.ATOMIC_APPEND, Capability.LISTING, Capability.EXPIRY, Capability.HISTORY}
 
 
-class Stored(msgspec.Struct, frozen=True):
+class Stored(NamedTuple):
     """A memory's messages, and the revision to give `update_messages`; empty for an unknown id."""
 
     messages: list[Message]

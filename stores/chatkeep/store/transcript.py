@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
-
-import msgspec
+from typing import NamedTuple
 
 from chatkeep.errors import ChatkeepError, ConflictError, CorruptDataError, InvalidInputError
 from chatkeep.messages import Message
@@ -21,7 +20,7 @@ _COMFORTABLE_PAGE_BYTES = 4 * 1024 * 1024
 _CURSOR = re.compile(r"([0-9a-f]{16})\.(\d{1,13})")
 
 
-class Page(msgspec.Struct, frozen=True):
+class Page(NamedTuple):
     """Part of a transcript. `cursor` asks for the next page, and is None on the last."""
 
     messages: list[Message]
