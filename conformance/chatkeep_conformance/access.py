@@ -10,12 +10,10 @@ from chatkeep import ChatkeepError
 from chatkeep_conformance.clause import NotApplicable
 from chatkeep_conformance.handle import Handle
 from chatkeep_conformance.proxy import HOST, Proxy
+from chatkeep_conformance.target import ON_DISK, PORTS
 from chatkeep_conformance.trial import Trial
 
-_PORTS = {"postgresql": 5432, "postgres": 5432, "mysql": 3306, "mariadb": 3306, "mongodb": 27017}
-_PORTS |= dict.fromkeys(("redis", "rediss", "valkey", "valkeys"), 6379)
 _DISCOVERING = ("srv", "cluster", "sentinel")
-_ON_DISK = ("sqlite", "file", "leveldb")
 
 
 class Address:
@@ -34,7 +32,7 @@ class Address:
         host, _, port = (
             server.rpartition(":") if server.rpartition(":")[2].isdigit() else (server, "", "")
         )
-        self.host, self.port = host.strip("[]"), int(port or _PORTS.get(kind, 0))
+        self.host, self.port = host.strip("[]"), int(port or PORTS.get(kind, 0))
         if not self.host or not self.port or "%" in self.host:
             raise NotApplicable("the store is not reached over TCP")
         if variant in _DISCOVERING or "," in server or "replicaset=" in query.lower():
@@ -73,7 +71,7 @@ def proxied(trial: Trial, **options: object) -> Iterator[tuple[Proxy, Handle]]:
 def is_on_disk(trial: Trial) -> bool:
     """Whether the URL names a local file or folder."""
     scheme, _, path = (trial.target.url or "").partition("?")[0].partition("://")
-    known = scheme.lower().partition("+")[0] in _ON_DISK
+    known = scheme.lower().partition("+")[0] in ON_DISK
     return known or (len(path) > 1 and path.startswith("/") and Path(unquote(path)).exists())
 
 

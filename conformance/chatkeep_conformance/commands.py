@@ -70,8 +70,6 @@ def check(
     Safe on a live database: it works under names of its own, and removes what it made.
     Exit status: 0 all held, 1 a clause failed, 2 could not run.
     """
-    from chatkeep import ChatkeepError
-
     try:
         from chatkeep_conformance.jobs import Plan, jobs_for
         from chatkeep_conformance.session import run_and_report
@@ -80,11 +78,6 @@ def check(
         typer.echo(f"chatkeep check needs the conformance extra. {problem}", err=True)
         raise typer.Exit(2) from None
 
-    try:
-        plan = Plan.of(profile, only or (), serializer or (), asynchronous, seed, timeout)
-        jobs = jobs_for(urls or (), factory or (), backend or (), all_backends)
-        status = run_and_report(jobs, plan, format.value, output)
-    except (ChatkeepError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        status = 2
-    raise typer.Exit(status)
+    plan = Plan.of(profile, only or (), serializer or (), asynchronous, seed, timeout)
+    jobs = jobs_for(urls or (), factory or (), backend or (), all_backends)
+    raise typer.Exit(run_and_report(jobs, plan, format.value, output))

@@ -82,6 +82,7 @@ class Handle:
     def delete(self, memory_id: Any) -> None:
         """Call `delete_messages`."""
         self.do("delete_messages", memory_id)
+        self.written.discard(memory_id)
 
     def expect(self, memory_id: Any, expected: list[Message], when: str = "") -> None:
         """Demand that the store holds exactly these messages, in every field."""

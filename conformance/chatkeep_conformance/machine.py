@@ -1,14 +1,20 @@
 """The state machine: random conversations, policies and handles, checked against the model."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from chatkeep_conformance.model.memory import Rules
 from chatkeep_conformance.model.script import SHAPES
-from chatkeep_conformance.model.window import Entry, Limit
+from chatkeep_conformance.model.window import Limit
 from chatkeep_conformance.search import Search
 from chatkeep_conformance.simulation import Simulation
 from chatkeep_conformance.trial import Trial
+
+# A method of `Simulation`, and its arguments. A script, if there is one, comes first.
+Move = tuple[str, tuple[Any, ...]]
 
 TALK = ("U", "A", "U A", "U!", "A!", "R A", "C(a) T(a)", "S", "S2", "S S2")
 TOOLS = (
@@ -17,23 +23,24 @@ TOOLS = (
 )
 
 
-def _limits(unit: str, most: int) -> st.SearchStrategy[Limit]:
-    return st.integers(1, most).flatmap(
-        lambda size: st.builds(
-            Limit, st.just(unit), st.just(size), st.none() | st.integers(1, size)
-        )
-    )
+def _limits(unit: Any, most: int) -> list[Limit]:
+    return [
+        Limit(unit, size, keep)
+        for size in range(1, most + 1)
+        for keep in (None, None, max(size // 2, 1))
+    ]
 
 
-_sizes = _limits("messages", 9) | _limits("tokens", 24)
-_any_limit = _sizes | _limits("turns", 4) | st.builds(Limit, st.just("hours"), st.integers(0, 6))
-WINDOWS = st.builds(Rules, st.tuples(_sizes))
+_SIZES = _limits("messages", 9) + _limits("tokens", 20)[::2]
+_OTHERS = _limits("turns", 4) + [Limit("hours", hours) for hours in range(9)]
+_size, _any_limit = st.sampled_from(_SIZES), st.sampled_from(_OTHERS) | st.sampled_from(_SIZES)
+WINDOWS = st.builds(Rules, st.tuples(_size))
 POLICIES = st.one_of(
     st.builds(Rules, st.lists(_any_limit, max_size=2).map(tuple)),
     st.just(Rules((Limit("turns", 1),), summarizes=True)),
-    st.builds(Rules, st.tuples(_limits("tokens", 24)), st.just(True)),
+    st.builds(Rules, st.tuples(st.sampled_from(_limits("tokens", 24))), st.just(True)),
 )
-POLICIES_WITH_RECALL = POLICIES | st.builds(Rules, st.tuples(_sizes), recalls=st.just(True))
+POLICIES_WITH_RECALL = POLICIES | st.builds(Rules, st.tuples(_size), recalls=st.just(True))
 
 
 def explore(
@@ -46,61 +53,72 @@ def explore(
     search = Search(trial, trial.profile.examples)
     scripts = st.lists(st.sampled_from(phrases), min_size=1, max_size=4).map(" ".join)
     shapes = st.sampled_from(SHAPES)
+    moves: list[Move] = []
+
+    def begin() -> Simulation:
+        run = Simulation(trial, Rules(), history)
+        run.writer.hours_old = 8
+        return run
+
+    def replay(shorter: list[Move]) -> None:
+        run = begin()
+        for method, args in shorter:
+            getattr(run, method)(*args)
 
     class Machine(RuleBasedStateMachine):
-        @initialize(rules=policies, script=scripts, shape=shapes)
-        def begin(self, rules: Rules, script: str, shape: str) -> None:
+        def make(self, method: str, *args: object) -> None:
+            moves.append((method, args))
             with search.step():
-                self.run = Simulation(trial, rules, history)
-                self.run.writer.hours_old = 8
-                self.run.add(script, shape)
+                getattr(self.run, method)(*args)
 
-        @rule(script=scripts, shape=shapes, other_handle=st.booleans())
-        def add_together(self, script: str, shape: str, other_handle: bool) -> None:
-            self.run.on_other_handle = other_handle
-            with search.step():
-                self.run.add(script, shape)
+        @initialize(rules=policies, script=scripts, shape=shapes)
+        def start(self, rules: Rules, script: str, shape: str) -> None:
+            moves.clear()
+            self.run = begin()
+            self.make("change", rules)
+            self.make("add", script, shape)
+
+        @rule(script=scripts, shape=shapes)
+        def add_through_the_other_handle(self, script: str, shape: str) -> None:
+            self.make("switch")
+            self.make("add", script, shape)
 
         @rule(script=scripts, shape=shapes)
         def add_one_by_one(self, script: str, shape: str) -> None:
-            with search.step():
-                self.run.play(script, shape)
+            self.make("play", script, shape)
 
-        @precondition(lambda self: not self.run.rules.recalls)
         @rule(script=scripts, shape=shapes)
         def add_and_prompt(self, script: str, shape: str) -> None:
-            with search.step():
-                self.run.add(script, shape)
-                self.run.check_prompt()
+            self.make("add", script, shape)
+            if not self.run.rules.recalls:
+                self.make("check_prompt")
 
         @rule(rules=policies, hours=st.integers(0, 3))
         def change_policy_later(self, rules: Rules, hours: int) -> None:
-            self.run.writer.hours_old = max(self.run.writer.hours_old - hours, 0)
-            self.run.rules = rules
-            with search.step():
-                self.run.compare("under another policy")
+            self.make("change", rules, hours)
 
-        @rule(start=st.integers(0, 3), length=st.integers(0, 6), script=scripts, raw=st.booleans())
-        def replace(self, start: int, length: int, script: str, raw: bool) -> None:
-            entries = self.run.model.window[start : start + length] + self._unpinned(script)
-            with search.step():
-                (self.run.update if raw else self.run.set)(entries)
+        @rule(script=scripts, start=st.integers(0, 3), end=st.integers(0, 8), raw=st.booleans())
+        def replace(self, script: str, start: int, end: int, raw: bool) -> None:
+            self.make("update" if raw else "set", script, slice(start, end))
 
         @rule(turns=st.integers(1, 3))
         def rewind(self, turns: int) -> None:
-            with search.step():
-                self.run.rewind(turns)
+            self.make("rewind", turns)
 
-        @rule(what=st.sampled_from(["reopen", "clear", "delete"]))
-        def start_again(self, what: str) -> None:
-            with search.step():
-                if what == "reopen":
-                    trial.close(self.run.store)
-                    self.run.compare("after a reopening")
-                else:
-                    self.run.clear(through_store=what == "delete")
+        @rule(method=st.sampled_from(["reopen", "clear", "delete"]))
+        def start_again(self, method: str) -> None:
+            self.make(method)
 
-        def _unpinned(self, script: str) -> list[Entry]:
-            return [entry for entry in self.run.writer.write(script) if entry.kind != "system"]
+    search.explore(Machine, lambda: search.shrink(moves, _simpler, replay))
 
-    search.explore(Machine)
+
+def _simpler(moves: list[Move]) -> Iterator[list[Move]]:
+    """The moves with a run of them left out, or with one word of a script."""
+    for length in (len(moves) // 2, 4, 1):
+        for at in range(0, len(moves), max(length, 1)):
+            yield moves[:at] + moves[at + max(length, 1) :]
+    for at, (method, args) in enumerate(moves):
+        words = args[0].split() if args and isinstance(args[0], str) else []
+        for gone in range(len(words)):
+            script = " ".join(words[:gone] + words[gone + 1 :])
+            yield [*moves[:at], (method, (script, *args[1:])), *moves[at + 1 :]]

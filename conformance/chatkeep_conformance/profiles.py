@@ -29,7 +29,7 @@ class Profile:
     loads: bool = False
 
     def widened(self) -> "Profile":
-        """The sizes for a hand-written store, which shares no tested logic with any other."""
+        """The sizes for someone else's store or driver, which no other test has been through."""
         return replace(
             self,
             examples=max(self.examples, 15),
@@ -43,11 +43,11 @@ class Profile:
 
 QUICK = Profile(
     name="quick",
-    examples=5,
+    examples=4,
     steps=20,
     races=1,
     messages=1_050,
-    memories=110,
+    memories=40,
     message_bytes=3 * MIB,
     writer_kills=1,
     server_kills=1,

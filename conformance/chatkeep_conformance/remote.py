@@ -8,6 +8,7 @@ import itertools
 import os
 import pickle
 import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -110,7 +111,8 @@ def wander(
 def write_batches(trial: Trial, _tell: Tell, number: int, memory_id: str, count: int) -> None:
     """Write batches in the way that this store makes atomic across processes."""
     write = add_batches if trial.built_in else append_batches
-    trial.store.run(write(trial.store, memory_id, number, count))
+    with between_lines(source_files(trial.store.subject), lambda: time.sleep(0.002)):
+        trial.store.run(write(trial.store, memory_id, number, count))
 
 
 def version(number: int) -> list[Message]:

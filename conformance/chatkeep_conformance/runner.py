@@ -152,10 +152,10 @@ def _attempt(trial: Trial, clause: Clause) -> tuple[Failure | None, dict[str, in
     failure = None
     try:
         if missing := [need for need in clause.needs if need not in trial.capabilities]:
-            raise NotApplicable(f"the store does not declare {missing[0]}")
-        if not trial.built_in:
-            if clause.built_in:
-                raise NotApplicable("only a store built on a driver promises this")
+            raise NotApplicable(f"{missing[0]} is not declared")
+        if clause.built_in and not trial.built_in:
+            raise NotApplicable("only a store built on a driver promises this")
+        if not trial.target.is_shipped:
             trial.profile = trial.profile.widened()
         clause.function(trial)
         trial.close()

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import hypothesis
@@ -16,7 +16,7 @@ from chatkeep_conformance.trial import Trial
 
 T = TypeVar("T")
 
-_SECONDS_TO_SHRINK = 1.5
+_SECONDS_TO_SHRINK = 2.0
 
 
 class _OutOfTime(BaseException):
@@ -30,17 +30,7 @@ class Search:
         self._trial = trial
         self._smallest: BrokenPromiseError | None = None
         self._deadline = float("inf")
-        self._settings = hypothesis.settings(
-            max_examples=examples,
-            stateful_step_count=trial.profile.steps,
-            database=None,
-            deadline=None,
-            derandomize=False,
-            phases=(Phase.generate, Phase.shrink),
-            report_multiple_bugs=False,
-            suppress_health_check=list(HealthCheck),
-            verbosity=Verbosity.quiet,
-        )
+        self._examples = examples
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
@@ -67,13 +57,53 @@ class Search:
             with self.step():
                 test(value)
 
-        given = self._settings(hypothesis.given(strategy)(example))
+        given = self._settings(Phase.shrink)(hypothesis.given(strategy)(example))
         self._run(hypothesis.seed(self._trial.seed)(given))
 
-    def explore(self, machine: Callable[[], RuleBasedStateMachine]) -> None:
-        """Run a state machine whose rules use `step`."""
-        seeded = hypothesis.seed(self._trial.seed)(machine)
-        self._run(lambda: run_state_machine_as_test(seeded, settings=self._settings))  # type: ignore[no-untyped-call]
+    def explore(self, machine: type[RuleBasedStateMachine], shrink: Callable[[], None]) -> None:
+        """Run a state machine whose rules use `step`, and call `shrink` if it fails.
+
+        Hypothesis would need minutes of calls on a real store to shrink a whole run.
+        """
+
+        def search() -> None:
+            seeded = hypothesis.seed(self._trial.seed)(machine)
+            try:
+                run_state_machine_as_test(seeded, settings=self._settings())  # type: ignore[no-untyped-call]
+            except Exception:
+                shrink()
+                raise
+
+        self._run(search)
+
+    def shrink(
+        self, failing: T, simpler: Callable[[T], Iterable[T]], test: Callable[[T], None]
+    ) -> None:
+        """Go on to the first simpler value that fails too, until none does."""
+
+        def fails(value: T) -> bool:
+            try:
+                with self.step():
+                    test(value)
+            except Exception:
+                return True
+            return False
+
+        while smaller := next(filter(fails, simpler(failing)), None):
+            failing = smaller
+
+    def _settings(self, *phases: Phase) -> hypothesis.settings:
+        return hypothesis.settings(
+            max_examples=self._examples,
+            stateful_step_count=self._trial.profile.steps,
+            database=None,
+            deadline=None,
+            derandomize=False,
+            phases=(Phase.generate, *phases),
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+            verbosity=Verbosity.quiet,
+        )
 
     def _run(self, search: Callable[[], None]) -> None:
         try:

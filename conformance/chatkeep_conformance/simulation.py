@@ -63,7 +63,7 @@ class Simulation:
         self.history = history
         self.writer = Writer()
         self.model = Memory()
-        self.on_other_handle = False
+        self._on_other_handle = False
         self.memory_id = trial.new_id()
         self._recording = False
         self._memory: tuple[object, Handle] | None = None
@@ -71,12 +71,12 @@ class Simulation:
     @property
     def store(self) -> Handle:
         """The handle in use."""
-        return self.trial.other if self.on_other_handle else self.trial.store
+        return self.trial.other if self._on_other_handle else self.trial.store
 
     @property
     def memory(self) -> Handle:
         """The `ChatMemory` in use. The second handle's leaves `history` out once it is stored."""
-        history = self.history and not (self.on_other_handle and self._recording)
+        history = self.history and not (self._on_other_handle and self._recording)
         key = self.store, self.rules, history
         if self._memory is None or self._memory[0] != key:
             options = {"history": True} if history else {}
@@ -97,35 +97,60 @@ class Simulation:
         self._recording |= self.history and bool(self.model.transcript)
         self.compare("after an add")
 
-    def set(self, entries: list[Entry]) -> None:
-        """Replace the window, under the policy."""
+    def set(self, script: str, kept: slice) -> None:
+        """Replace the window, under the policy, by a part of it and a script."""
+        entries = self._rewritten(script, kept)
         self.memory.do("set", _messages(entries))
         self.model.set(entries, self.rules)
-        self._recording &= bool(self.model.transcript)
-        self.compare("after a set")
+        self._after_removal("after a set")
 
-    def update(self, entries: list[Entry]) -> None:
-        """Write to the store itself, which applies no policy."""
+    def update(self, script: str, kept: slice) -> None:
+        """The same on the store itself, which applies no policy."""
+        entries = self._rewritten(script, kept)
         self.store.update(self.memory_id, _messages(entries))
         self.model.set(entries, Rules())
-        self._recording &= bool(self.model.transcript)
-        self.compare("after an update")
+        self._after_removal("after an update")
 
     def rewind(self, turns: int) -> None:
         """Undo turns."""
         self.memory.do("rewind", turns)
-        self.model.rewind(turns)
-        self._recording &= bool(self.model.transcript)
-        self.compare("after a rewind")
+        self.model.rewind(turns, self.history)
+        self._after_removal("after a rewind")
 
-    def clear(self, through_store: bool = False) -> None:
+    def clear(self) -> None:
         """Erase the memory."""
-        if through_store:
-            self.store.delete(self.memory_id)
-        else:
-            self.memory.do("clear")
-        self.model, self._recording = Memory(), False
-        self.compare("after it was erased")
+        self.memory.do("clear")
+        self.model = Memory()
+        self._after_removal("after a clear")
+
+    def delete(self) -> None:
+        """Erase the memory through the store."""
+        self.store.delete(self.memory_id)
+        self.model = Memory()
+        self._after_removal("after a delete")
+
+    def change(self, rules: Rules, hours_later: int = 0) -> None:
+        """Go on under other rules."""
+        self.writer.hours_old = max(self.writer.hours_old - hours_later, 0)
+        self.rules = rules
+        self.compare("under another policy")
+
+    def switch(self) -> None:
+        """Go on through the other handle."""
+        self._on_other_handle = not self._on_other_handle
+
+    def reopen(self) -> None:
+        """Close the handle in use, and open another."""
+        self.trial.close(self.store)
+        self.compare("after a reopening")
+
+    def _rewritten(self, script: str, kept: slice) -> list[Entry]:
+        added = [entry for entry in self.writer.write(script) if entry.kind != "system"]
+        return self.model.window[kept] + added
+
+    def _after_removal(self, when: str) -> None:
+        self._recording &= bool(self.model.transcript)
+        self.compare(when)
 
     def compare(self, when: str) -> None:
         """Demand that the window, what is stored and the transcript are the model's."""
@@ -133,7 +158,7 @@ class Simulation:
             self._same(
                 self.model.view(self.rules), self.memory.do("messages"), f"the window {when}"
             )
-            reader = self.trial.store if self.on_other_handle else self.trial.other
+            reader = self.trial.store if self._on_other_handle else self.trial.other
             self._same(self.model.window, reader.get(self.memory_id), f"what is stored {when}")
             if self.history:
                 found = reader.memory(self.memory_id, history=True).do("history")

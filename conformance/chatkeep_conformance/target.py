@@ -12,13 +12,16 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from chatkeep import ConfigError, aio, open_store
-from chatkeep.store.urls import scheme_of, take_options
+from chatkeep.store.urls import folder_of, scheme_of, take_options
 from chatkeep_conformance.showing import show_error
 
 Factory = Callable[..., Any]
 SERIALIZERS = ("json", "msgpack", "pickle")
 # Stands in reports for the serializer of a factory's store, which the kit does not choose.
 OWN_SERIALIZER = "own"
+ON_DISK = ("sqlite", "file", "leveldb")
+PORTS = {"postgresql": 5432, "postgres": 5432, "mysql": 3306, "mariadb": 3306, "mongodb": 27017}
+PORTS |= dict.fromkeys(("redis", "rediss", "valkey", "valkeys"), 6379)
 
 
 class Restartable(Protocol):
@@ -46,11 +49,18 @@ class Target:
     serializer: str = OWN_SERIALIZER
     asynchronous: bool = False
     namespace: str = field(default_factory=new_namespace)
+    #: A folder that the kit named for itself, and so removes.
+    own_folder: Path | None = None
 
     @property
     def scheme(self) -> str | None:
         """The URL's scheme."""
         return scheme_of(self.url) if self.url else None
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether the URL names one of chatkeep's own drivers."""
+        return (self.scheme or "").partition("+")[0] in ("memory", *ON_DISK, *PORTS)
 
     def accepts(self, option: str) -> bool:
         """Whether `open` takes this option. A factory takes those that it names as parameters."""
@@ -82,8 +92,18 @@ def targets_of(
     url, given = take_options(store.strip(), ("serializer", "namespace", "ttl"))
     if scheme == "memory":  # a nameless one would give each handle storage of its own
         url = url.replace("://", "://check", 1)
+    own_folder = None
+    if scheme == "file":  # a namespace there would leave its empty folders behind
+        location, mark, query = url.partition("?")
+        own_folder = folder_of(location) / new_namespace()
+        if own_folder.parent.is_dir():
+            location, mark, query = take_options(url, ["create_schema"])[0].partition("?")
+        url = f"{location.rstrip('/')}/{own_folder.name}{mark}{query}"
     chosen = serializers or ((given["serializer"],) if "serializer" in given else SERIALIZERS)
-    return [Target(name or scheme, url, None, each, asynchronous) for each in chosen]
+    return [
+        Target(name or scheme, url, None, each, asynchronous, own_folder=own_folder)
+        for each in chosen
+    ]
 
 
 def load_factory(spec: str) -> Factory:

@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import random
 import secrets
+import shutil
 import sys
 import threading
 from collections.abc import Coroutine, Iterable, Sequence
@@ -151,6 +152,8 @@ class Trial:
         while self._open:
             with contextlib.suppress(Exception):
                 self.close(self._open[0])
+        if self.target.own_folder:
+            shutil.rmtree(self.target.own_folder, ignore_errors=True)
         if "loop" in vars(self):
             _IDLE_LOOPS.append(vars(self).pop("loop"))
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import time
+from collections.abc import Callable
+from typing import Any
 
 from chatkeep import Capability, Message, MessageWindow, ToolCall
 from chatkeep_conformance import remote
@@ -183,16 +185,17 @@ def both_apis(trial: Trial) -> None:
 
 @group.clause("Processes race as safely as threads, on one id and on many.", Capability.PROCESSES)
 def processes(trial: Trial) -> None:
-    moves = moves_for(trial)
-    with remote.remotes(trial, 2) as others:
-        remote.on_each(others, remote.connect)
+    def in_both(job: Callable[..., object], *args: object) -> list[Any]:
+        other.start(job, 1, *args)
+        return [job(trial, lambda _: None, 0, *args), other.hear()]
+
+    with remote.remotes(trial, 1) as (other,):
+        in_both(remote.connect)
         for number in range(trial.profile.races + 1):
             ids = [trial.new_id() for _ in range(3 if number % 2 else 1)]
             trial.store.written.update(ids)
-            histories = remote.on_each(others, remote.wander, ids, moves, _CALLS)
-            demand_linearizable(trial.store, histories)
+            demand_linearizable(trial.store, in_both(remote.wander, ids, moves_for(trial), _CALLS))
         if Capability.ATOMIC_APPEND in trial.capabilities:
             memory_id, count = trial.new_id(), 25 if trial.built_in else 100
-            trial.store.written.add(memory_id)
-            remote.on_each(others, remote.write_batches, memory_id, count)
+            in_both(remote.write_batches, memory_id, count)
             demand_all_batches(trial.store.get(memory_id), range(2), count)

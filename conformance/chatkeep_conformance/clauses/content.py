@@ -7,16 +7,30 @@ from hypothesis import strategies as st
 
 from chatkeep import Image, Message, ToolCall
 from chatkeep_conformance import samples, strategies
-from chatkeep_conformance.clause import Group
+from chatkeep_conformance.clause import Group, as_broken_promise
 from chatkeep_conformance.handle import round_trip
 from chatkeep_conformance.profiles import MIB
 from chatkeep_conformance.search import Search
 from chatkeep_conformance.trial import Trial
 
-group = Group("content", "Every field comes back as it was")
+group = Group("content", "Every field comes back intact")
 
 
 def _each_comes_back(trial: Trial, conversations: Iterable[list[Message]]) -> None:
+    """Try them joined into one list, and then one by one, which names the smallest that fails."""
+    each = list(conversations)
+    try:
+        round_trip(trial.store, trial.other, trial.new_id(), [m for one in each for m in one])
+    except Exception as error:
+        broken = as_broken_promise(error)
+        broken.steps = trial.journal.steps()
+        _one_by_one(trial, each)
+        raise broken from None
+    if not trial.built_in:  # a driver sees only bytes, so one list is as good as many
+        _one_by_one(trial, each)
+
+
+def _one_by_one(trial: Trial, conversations: Iterable[list[Message]]) -> None:
     writer, reader = trial.store, trial.other
     for messages in conversations:
         trial.journal.begin()
@@ -85,5 +99,5 @@ def large(trial: Trial) -> None:
 def generated(trial: Trial) -> None:
     Search(trial, trial.profile.examples * 2).for_all(
         st.lists(strategies.messages, max_size=4),
-        lambda messages: _each_comes_back(trial, [messages]),
+        lambda messages: _one_by_one(trial, [messages]),
     )

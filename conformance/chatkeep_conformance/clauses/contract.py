@@ -10,7 +10,7 @@ from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.showing import show
 from chatkeep_conformance.trial import Trial
 
-group = Group("contract", "Reads give what was last written")
+group = Group("contract", "Reads give what was written")
 
 
 @group.clause("An id that was never written reads as an empty list.")

@@ -15,7 +15,7 @@ from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.showing import show
 from chatkeep_conformance.trial import Trial
 
-group = Group("crashes", "A crash leaves the old or the new")
+group = Group("crashes", "A crash leaves old or new")
 
 _MOST_LINES = 80
 
@@ -80,7 +80,7 @@ def _write_until_killed(trial: Trial, ways: dict[str, str]) -> dict[str, int]:
 )
 def every_line(trial: Trial) -> None:
     if trial.built_in:
-        raise NotApplicable("it steps through a hand-written store's code")
+        raise NotApplicable("for three-method stores only")
     if not hasattr(os, "fork"):
         raise NotApplicable("this system cannot fork")
     memory_id, old, new = trial.new_id(), numbered(3, "old"), numbered(4, "new")
@@ -108,7 +108,7 @@ def every_line(trial: Trial) -> None:
 def killed_server(trial: Trial) -> None:
     server = trial.server
     if server is None:
-        raise NotApplicable("only a server that the kit started is killed")
+        raise NotApplicable("needs a server that the kit started")
     handles = [trial.open(timeout=trial.profile.patience / 2) for _ in range(2)]
 
     def crash(racers: list[Racer]) -> None:
@@ -140,7 +140,7 @@ def killed_server(trial: Trial) -> None:
 )
 def torn_write(trial: Trial) -> None:
     if trial.target.scheme != "file":
-        raise NotApplicable("only the file store writes its own files")
+        raise NotApplicable("for the file store only")
     memory_id, old, added, later = trial.new_id(), numbered(2), numbered(1, "new"), batch("w", 1, 1)
     with scratch(trial) as (folder, url):
         store = trial.open(url=url)

@@ -11,7 +11,7 @@ from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.target import SERIALIZERS
 from chatkeep_conformance.trial import Trial
 
-group = Group("damage", "Damage is an error, never silence")
+group = Group("damage", "Damage is an error, not silence")
 
 
 @group.clause(

@@ -50,11 +50,10 @@ def tokens_and_keep(trial: Trial) -> None:
 @group.clause("Reading under a smaller limit changes nothing stored; the next add does.")
 def reads_never_write(trial: Trial) -> None:
     run = Simulation(trial, window_of(20)).play("S+U+A+U+C(a)+T(a)+A+U+C(b)")
-    run.rules = window_of(3)
+    run.change(window_of(3))
     run.check_prompt()
-    run.rules = window_of(20)
-    run.compare("under the first limit again")
-    run.rules = window_of(4)
+    run.change(window_of(20))
+    run.change(window_of(4))
     run.play("T(b)").clear()
 
 

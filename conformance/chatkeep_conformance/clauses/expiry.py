@@ -6,7 +6,7 @@ from chatkeep_conformance.handle import Handle, demand_same
 from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.trial import Trial
 
-group = Group("expiry", "A memory expires whole, and on time")
+group = Group("expiry", "A memory expires whole")
 
 _HOUR = 3600
 

@@ -13,7 +13,7 @@ from chatkeep_conformance.racing import Racer, demand_linearizable
 from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.trial import Trial
 
-group = Group("faults", "A write lands once on a bad network")
+group = Group("faults", "A retried write lands once")
 
 _DEADLINE = 2.0
 # The kit is no stopwatch: on a busy machine, a call this much past its deadline is still in time.

@@ -9,7 +9,7 @@ from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.simulation import Simulation
 from chatkeep_conformance.trial import Trial
 
-group = Group("history", "The transcript keeps all; rewind undoes")
+group = Group("history", "The transcript, and rewinding")
 
 
 @group.clause(
@@ -18,10 +18,9 @@ group = Group("history", "The transcript keeps all; rewind undoes")
 )
 def transcript(trial: Trial) -> None:
     run = Simulation(trial, window_of(4), history=True).play("S+U A U+C(a) T(a) S A S2 U")
-    run.on_other_handle = True
+    run.switch()
     run.play("A U+A+U+A+U")
-    trial.close()
-    run.compare("after a reopening")
+    run.reopen()
 
 
 @group.clause(
@@ -41,10 +40,10 @@ def long_transcript(trial: Trial) -> None:
 @group.clause("`set` leaves the evicted part alone, and `clear` erases it too.", Capability.HISTORY)
 def set_and_clear(trial: Trial) -> None:
     run = Simulation(trial, window_of(4), history=True).play("S+U+A U+A U+A")
-    run.set(run.model.window[:2] + run.writer.write("A U A U"))
-    run.set([])
+    run.set("A U A U", slice(2))
+    run.set("", slice(0))
     run.play("U").clear()
-    run.play("U+A U+A U+A").clear(through_store=True)
+    run.play("U+A U+A U+A").delete()
     run.play("U")
 
 

@@ -21,7 +21,7 @@ from chatkeep_conformance.showing import printable, shows_password
 from chatkeep_conformance.stepping import source_files
 from chatkeep_conformance.trial import Trial
 
-group = Group("hygiene", "No secret shown, nothing left open")
+group = Group("hygiene", "No secret shown, nothing leaks")
 
 _DESCRIPTORS = "/dev/fd"
 _REOPENINGS = 6
@@ -84,7 +84,7 @@ def secrets_in_errors(trial: Trial) -> None:
 @group.clause("Files and folders are made for their owner alone.", built_in=True)
 def permissions(trial: Trial) -> None:
     if not is_on_disk(trial) or os.name != "posix":
-        raise NotApplicable("the store makes no files with Unix permissions")
+        raise NotApplicable("the store makes no files of its own")
     with scratch(trial) as (folder, url):
         trial.open(url=url).update(trial.new_id(), numbered(1))
         for path in folder.iterdir():  # what is inside a private folder is private too

@@ -15,7 +15,9 @@ from chatkeep_conformance.search import Search
 from chatkeep_conformance.strategies import short_texts
 from chatkeep_conformance.trial import Trial
 
-group = Group("ids", "Distinct ids never share storage")
+group = Group("ids", "Distinct ids never share data")
+
+_PATTERN_SIGNS = frozenset("*%_?[.")
 
 
 @group.clause("Ids that differ by case, accent, space, NUL, separator or prefix are kept apart.")
@@ -60,46 +62,38 @@ def invalid(trial: Trial) -> None:
 
 
 def _kept_apart(trial: Trial, ids: Sequence[str]) -> None:
-    store = trial.store
+    # An id that could be a pattern for others, or their prefix, is written last and deleted first.
+    ids = sorted(ids, key=lambda memory_id: (_PATTERN_SIGNS.isdisjoint(memory_id), len(memory_id)))
+    ids.insert(0, ids.pop(ids.index(min(ids, key=len))))
     own = {memory_id: [Message.user(f"for {memory_id!r}")] for memory_id in ids}
-    for memory_id in ids:
-        trial.journal.begin()
-        store.update(memory_id, own[memory_id])
-    _read_all(trial, own, ids)
-    # Each id is deleted while those after it are still there, and then while those before it are.
-    for sweep in (ids, ids[::-1]):
-        for at, memory_id in enumerate(sweep):
-            try:
-                store.expect(memory_id, own[memory_id], "after other ids were deleted")
-            except BrokenPromiseError:
-                _find_pair(trial, own, memory_id, sweep[:at])
-                raise
-            trial.journal.begin()
-            store.delete(memory_id)
-            store.expect(memory_id, [], "after a delete")
-        for memory_id in ids if sweep is ids else ():
-            store.update(memory_id, own[memory_id])
 
-
-def _read_all(trial: Trial, own: dict[str, list[Message]], ids: Sequence[str]) -> None:
-    for memory_id in ids:
+    def demand_own(memory_id: str, when: str) -> None:
         trial.journal.begin()
         try:
-            trial.other.expect(memory_id, own[memory_id], "after similar ids were written")
+            trial.other.expect(memory_id, own[memory_id], when)
         except BrokenPromiseError as broken:
             broken.steps = trial.journal.steps()
-            _find_pair(trial, own, memory_id, [other for other in ids if other != memory_id])
+            _find_pair(trial, own, memory_id)
             raise
 
+    for memory_id in reversed(ids):
+        trial.journal.begin()
+        trial.store.update(memory_id, own[memory_id])
+    for memory_id in ids:
+        demand_own(memory_id, "after similar ids were written")
+    for memory_id in ids:
+        demand_own(memory_id, "after similar ids were deleted")
+        trial.store.expect(memory_id, own[memory_id])
+        trial.store.delete(memory_id)
+        trial.store.expect(memory_id, [], "after a delete")
 
-def _find_pair(
-    trial: Trial, own: dict[str, list[Message]], victim: str, suspects: Sequence[str]
-) -> None:
+
+def _find_pair(trial: Trial, own: dict[str, list[Message]], victim: str) -> None:
     """Fail on the one other id that harms the victim, if one is enough."""
     store = trial.store
     for memory_id in own:
         store.delete(memory_id)
-    for suspect in suspects:
+    for suspect in (memory_id for memory_id in own if memory_id != victim):
         trial.journal.begin()
         store.update(victim, own[victim])
         store.expect(victim, own[victim])
@@ -107,4 +101,3 @@ def _find_pair(
         store.expect(victim, own[victim], "after a write to another id")
         store.delete(suspect)
         store.expect(victim, own[victim], "after another id was deleted")
-    trial.journal.begin()

@@ -9,7 +9,7 @@ from chatkeep_conformance.samples import long_ids, numbered
 from chatkeep_conformance.showing import show
 from chatkeep_conformance.trial import Trial
 
-group = Group("listing", "An id is listed while it has data")
+group = Group("listing", "Listed while it has data")
 
 
 def demand_listed(handle: Handle, stem: str, expected: Iterable[str], when: str) -> None:

@@ -10,7 +10,7 @@ from chatkeep_conformance.racing import add_batches, demand_all_batches
 from chatkeep_conformance.samples import numbered, random_text
 from chatkeep_conformance.trial import Trial
 
-group = Group("load", "The largest inputs and crowds hold")
+group = Group("load", "The heaviest loads hold")
 
 
 @group.clause("A message of 28 MB comes back whole, as text and as bytes.")

@@ -6,7 +6,7 @@ from chatkeep_conformance.clauses.listing import demand_listed
 from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.trial import Trial
 
-group = Group("namespaces", "Namespaces never see each other")
+group = Group("namespaces", "Tenants never see each other")
 
 
 @group.clause("Namespaces never see each other, however alike their names and ids are.")

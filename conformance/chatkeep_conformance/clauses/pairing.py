@@ -8,7 +8,7 @@ from chatkeep_conformance.model.script import SHAPES
 from chatkeep_conformance.simulation import Simulation
 from chatkeep_conformance.trial import Trial
 
-group = Group("pairing", "A call and its results stay together")
+group = Group("pairing", "Calls and results stay paired")
 
 
 def _in_every_shape(trial: Trial, *scripts: str) -> None:

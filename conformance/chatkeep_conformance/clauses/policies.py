@@ -13,7 +13,7 @@ from chatkeep_conformance.showing import show
 from chatkeep_conformance.simulation import Simulation, embed
 from chatkeep_conformance.trial import Trial
 
-group = Group("policies", "Turns, time, summaries and recall")
+group = Group("policies", "Turns, time, summary, recall")
 
 
 @group.clause("`TurnWindow` keeps the newest turns whole, alone or combined with another policy.")
@@ -28,9 +28,7 @@ def time(trial: Trial) -> None:
     for run.writer.hours_old, script in ((9, "S+U+A"), (6, "U"), (3, "A"), (2, "U+A")):
         run.play(script)
     for hours in (10, 4, 2, 0):
-        run.rules = Rules((Limit("hours", hours),))
-        run.compare("under a shorter age")
-    run.writer.hours_old = 0
+        run.change(Rules((Limit("hours", hours),)), hours_later=1)
     run.play("U")
 
 
@@ -39,7 +37,7 @@ def summaries(trial: Trial) -> None:
     for limit in (Limit("turns", 1), Limit("tokens", 12)):
         run = Simulation(trial, Rules((limit,), summarizes=True))
         run.play("S+U A U+C(a) T(a) A! U")
-        trial.close()
+        run.reopen()
         run.play("A S2 U+A+U! A")
 
 

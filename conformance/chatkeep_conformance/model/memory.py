@@ -47,11 +47,19 @@ class Memory:
         self.window = list(entries)
         self._evict(rules)
 
-    def rewind(self, turns: int) -> None:
-        """Undo the newest turns. Nothing that was evicted comes back."""
-        gone = undone(self.window, turns) + undone(self.transcript, turns)
+    def rewind(self, turns: int, history: bool) -> None:
+        """Undo the newest turns. With no summary, nothing that was evicted comes back."""
+        pinned = [entry for entry in self.window if entry.kind in ("system", "summary")]
+        gone = undone(self.window, turns) + undone(self.transcript, turns) * history
+        gone = [entry for entry in gone if entry not in pinned]
+        was_summarised = any(entry.kind == "summary" for entry in pinned) and any(
+            entry not in self.window and entry.kind != "system" for entry in gone
+        )
         self.window = [entry for entry in self.window if entry not in gone]
         self.transcript = [entry for entry in self.transcript if entry not in gone]
+        if was_summarised:  # the summary tells of what was undone, so the rest takes its place
+            self.window = [entry for entry in self.window if entry.kind == "system"]
+            self.window += [entry for entry in self.transcript if entry.kind != "system"]
 
     def _evict(self, rules: Rules) -> None:
         while (kept := evicted_to(self.window, rules.limits)) != self.window:

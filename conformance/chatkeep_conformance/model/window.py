@@ -152,11 +152,9 @@ def _without_old(window: list[Entry], hours: int) -> list[Entry]:
 
 
 def undone(entries: Sequence[Entry], turns: int) -> list[Entry]:
-    """The messages of the newest turns."""
-    shape = outline(entries)
-    newest = {(turn, 0) for turn in sorted(shape.turns(entries))[-turns:]}
-    kept = _without(list(entries), shape, newest, _turn_of)
-    return [entry for entry in entries if entry not in kept]
+    """What was said since the `turns`th newest user message, that message included."""
+    starts = [at for at, entry in enumerate(entries) if entry.kind == "user"]
+    return list(entries[starts[-turns] :] if turns <= len(starts) else entries)
 
 
 def _turn_of(place: Place) -> Place:

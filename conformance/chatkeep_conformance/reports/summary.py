@@ -27,7 +27,7 @@ def grid(report: Report) -> Iterator[tuple[Group, list[Cell]]]:
 
 def _cell(clauses: list[set[Status]]) -> Cell:
     if failed := sum("fail" in statuses for statuses in clauses):
-        return "fail", f"{failed} of {len(clauses)}"
+        return "fail", str(failed)
     if passed := sum("pass" in statuses for statuses in clauses):
         return "pass", str(passed) if passed == len(clauses) else f"{passed}/{len(clauses)}"
     return "skip", ""
@@ -45,7 +45,7 @@ def skips(report: Report) -> list[tuple[str, str]]:
     for reason, names in clauses.items():
         what = next(iter(names)) if len(names) == 1 else f"{len(names)} clauses"
         if len(stores[reason]) < len(checked_stores(report)):
-            what += f" on {', '.join(stores[reason])}"
+            reason += f" ({', '.join(stores[reason])})"
         rows.append((what, reason))
     return rows
 

@@ -37,18 +37,12 @@ def print_report(report: Report, console: Console) -> None:
         heading = f"{result.clause} on {result.store}: "
         console.print(Text.assemble((heading, "red"), result.reason or ""))
     console.print(_promise_table(report, console))
-    for rows, styles in (
-        (
-            [
-                (store, "\n".join(filter(None, rest)))
-                for store, *rest in summary.store_lines(report)
-            ],
-            ("bold", ""),
-        ),
-        ([("skipped", f"{what}: {why}") for what, why in summary.skips(report)], ("dim", "dim")),
-    ):
-        if rows:
-            console.print(_list(rows, styles), "")
+    if lines := summary.store_lines(report):
+        rows = [(store, "; ".join(filter(None, facts))) for store, *facts in lines]
+        console.print(_list(rows, ("bold", "")), "")
+    if skips := summary.skips(report):
+        console.print(Text(" Skipped (a cell of 7/8 means that 7 held and 1 was skipped)", "dim"))
+        console.print(_list(skips, ("dim", "dim")), "")
     style = "bold green" if report.ok else "bold red"
     console.print(Text.assemble((summary.verdict(report), style), " ", summary.totals(report)))
 
@@ -57,11 +51,11 @@ def _promise_table(report: Report, console: Console) -> Table:
     marks = _ASCII_MARKS if console.options.ascii_only else _MARKS
     stores, rows = summary.checked_stores(report), list(summary.grid(report))
     figures = sum(max(len(store), 5) + 2 for store in stores)
-    has_room = console.width >= figures + 16 + max((len(g.summary) for g, _ in rows), default=0)
+    has_room = console.width >= figures + 15 + max((len(g.summary) for g, _ in rows), default=0)
     table = Table(box=box.SIMPLE_HEAD, header_style="bold", collapse_padding=True, pad_edge=False)
     table.add_column("Promise", style="bold", no_wrap=True)
     if has_room:
-        table.add_column()
+        table.add_column(no_wrap=True)
     for store in stores:
         table.add_column(Text(store), overflow="fold")
     for group, cells in rows:
