@@ -252,3 +252,14 @@ def test_mangled_data_is_refused_or_works_everywhere(name, rounds):
             build_prompt(doubled, target, pending="interrupt", strict=chance.random() < 0.4, cut=2)
         for message in messages:
             assert len(with_parts(message, message.parts[1:]).parts) == len(message.parts[1:])
+
+
+def test_an_output_without_its_type_is_not_taken_for_an_empty_response():
+    with pytest.raises(InvalidInputError, match="'role' is missing"):
+        load("openai_responses", [{"call_id": "a", "output": []}])
+
+
+@pytest.mark.parametrize("kind", ["image_url", "input_audio", "file"])
+def test_chat_media_is_not_taken_for_a_new_anthropic_block(kind):
+    with pytest.raises(InvalidInputError, match=r"looks like .*openai_chat"):
+        load("anthropic", [{"role": "user", "content": [{"type": kind, kind: {}}]}])

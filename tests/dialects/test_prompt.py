@@ -271,3 +271,14 @@ def test_plain_text_is_sent_alike_with_and_without_a_step_behind_it(dialect):
         plain = items_of(build_prompt(window, dialect))
         longer = items_of(build_prompt(window + spelled("U C:a T:a"), dialect))
         assert longer[: len(plain)] == plain
+
+
+def test_a_streamed_gemini_reply_becomes_one_turn_with_its_call():
+    contents = items_of(build_prompt(as_native("gemini", spelled("U A A C:a T:a")), "gemini"))
+    assert [len(content["parts"]) for content in contents] == [1, 3, 1]
+
+
+def test_a_repeated_server_side_item_is_sent_once():
+    (item,) = [i for i in sample("openai_responses/rich")[1] if i.get("type") == "mcp_call"]
+    items = build_prompt(load("openai_responses", [item, item]), "openai_responses")["input"]
+    assert [sent_item["id"] for sent_item in items] == ["mcp_1"]

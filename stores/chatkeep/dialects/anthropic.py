@@ -84,6 +84,8 @@ class Anthropic(Dialect):
                 return Text(required(block, "text", str))
             case "image" | "document":
                 return _read_source(block)
+            case "input_audio":
+                raise MalformedError("'input_audio' looks like a block of openai_chat")
             case "thinking":
                 return Reasoning(text_at(block, "thinking"), "anthropic", hint(block, "signature"))
             case "redacted_thinking":

@@ -113,7 +113,7 @@ def inlined(media: _M) -> _M:
 
 def mime_type(media: Media) -> str | None:
     """The stated MIME type in its usual spelling, or else one told by the content or name."""
-    if media.mime_type:
+    if media.mime_type and media.mime_type != _UNKNOWN:
         stated = media.mime_type.lower()
         return _ALIASES.get(stated, stated)
     for signature, mime in _SIGNATURES.items():

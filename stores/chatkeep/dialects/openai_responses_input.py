@@ -11,6 +11,15 @@ _CALLERS_DATA = ("arguments", "tools", "provider_data")
 _SDK_ONLY = ("parsed", "parsed_arguments")
 # The Agents SDK gives this id to everything from a model that has no item ids.
 _AGENTS_PLACEHOLDER_ID = "__fake_id__"
+_ID_IS_OPTIONAL = (
+    "function_call",
+    "custom_tool_call",
+    "shell_call",
+    "apply_patch_call",
+    "tool_search",
+    "computer_call_output",
+    "mcp_approval_response",
+)
 # A computer call can be answered only with a picture.
 _BLANK_SCREEN = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgAB"
@@ -116,8 +125,9 @@ def consistent(items: list[Item]) -> list[Item]:
 def _without_id(item: Item) -> list[Item]:
     if item.get("role") == "assistant" and "content" in item:
         return [_as_plain_message(item)]
-    if "role" in item or "call_id" in item or "approval_request_id" in item:
+    if "role" in item or (hint(item, "type") or "").startswith(_ID_IS_OPTIONAL):
         del item["id"]
         return [item]
-    # The rest cannot go without an id. The Agents SDK sees to its own placeholders.
-    return [item] if item["id"] == _AGENTS_PLACEHOLDER_ID else []
+    # The rest need their id, so a repeat is left out, unless it is half of a pair.
+    # The Agents SDK sees to its own placeholders.
+    return [item] if "call_id" in item or item["id"] == _AGENTS_PLACEHOLDER_ID else []

@@ -7,7 +7,9 @@ _MESSAGE_TYPES = {
     **dict.fromkeys(("human", "ai", "AIMessageChunk"), "langchain"),
 }
 _BLOCK_TYPES = {
-    **dict.fromkeys(("tool_use", "tool_result", "redacted_thinking"), "anthropic"),
+    **dict.fromkeys(
+        ("tool_use", "tool_result", "redacted_thinking", "server_tool_use"), "anthropic"
+    ),
     **dict.fromkeys(("input_text", "output_text", "input_image", "input_file"), "openai_responses"),
     "image_url": "openai_chat",
 }
@@ -52,4 +54,4 @@ def _recognise_block(block: object) -> str | None:
         kind == "thinking" and isinstance(block.get("thinking"), str)
     ):
         return "anthropic"
-    return _BLOCK_TYPES.get(kind)
+    return "openai_chat" if kind == "file" and "file" in block else _BLOCK_TYPES.get(kind)

@@ -110,9 +110,10 @@ class _Writer:
         holds_summary = False
         for pieces in turns:
             for entry in self.entries(pieces):
+                if entry.kind == "calls" and self._target.calls_follow_user and not self._strict:
+                    entry = self._with_answers_before(sent, entry)
                 if sent and self._belong_together(sent[-1], entry, holds_summary):
                     absorb(self._target, sent[-1], entry)
-                    sent[-1].kind = entry.kind
                 else:
                     sent += self._bridge(sent[-1] if sent else None, entry)
                     sent.append(entry)
@@ -120,6 +121,16 @@ class _Writer:
         if self._strict and sent and sent[-1].kind == "answer":
             sent += self._say("user", GO_ON)
         return sent
+
+    def _with_answers_before(self, sent: list[Entry], calls: Entry) -> Entry:
+        """Take the model's last messages off `sent`, and make them one with its calls."""
+        run = [calls]
+        while sent and sent[-1].kind == "answer":
+            run.append(sent.pop())
+        joined = run.pop()
+        while run:
+            absorb(self._target, joined, run.pop())
+        return Entry("calls", joined.items)
 
     def _belong_together(self, last: Entry, entry: Entry, holds_summary: bool) -> bool:
         match last.kind, entry.kind:
@@ -130,8 +141,6 @@ class _Writer:
                 return (self._strict or holds_summary) and all(
                     map(can_join, last.items + entry.items)
                 )
-            case "answer", "calls":
-                return self._target.calls_follow_user and not self._strict
         return False
 
     def _bridge(self, last: Entry | None, entry: Entry) -> list[Entry]:
