@@ -1,6 +1,7 @@
 """Counting tokens without a tokenizer, and remembering each message's count."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
@@ -16,12 +17,52 @@ _PER_IMAGE = 1600
 _PER_LINKED_MEDIA = 3000
 _MEDIA_BYTES_PER_TOKEN = 16
 _REMEMBERED_COUNTERS = 4
+_TEXT_TYPE = re.compile(r"^text/|[/+-](json|jsonl|xml|yaml|javascript|sql|csv)(;|$)", re.IGNORECASE)
+
+
+def _table(default: int, entries: Mapping[bytes, int]) -> bytes:
+    """A table for `bytes.translate`. Later entries win."""
+    found = {byte: value for group, value in entries.items() for byte in group}
+    return bytes(found.get(byte, default) for byte in range(256))
+
+
+def _between(first: int, last: int) -> bytes:
+    return bytes(range(first, last + 1))
+
+
+_LOWER, _UPPER, _DIGITS = _between(97, 122), _between(65, 90), _between(48, 57)
+# Sixteenths of a token for each byte of UTF-8. docs/models.md has the ratios that they give.
+_COSTS = _table(
+    17,  # digits, punctuation and line breaks: many tokenizers give each its own token
+    {
+        b" ": 12,  # pays for the word that follows
+        _LOWER: 2,
+        b"aiuwy": 7,  # common in the languages that vocabularies cover badly
+        b"jkqvxz": 16,
+        _UPPER: 14,
+        # Beyond ASCII, a character's first byte tells its script and pays for all of it.
+        _between(0x80, 0xBF): 0,
+        _between(0xC2, 0xDF): 32,
+        b"\xce\xcf\xd0\xd1\xd7\xd8\xd9": 20,  # Greek, Cyrillic, Hebrew, Arabic
+        _between(0xE0, 0xEF): 46,
+        b"\xe0\xe3": 32,  # South Asian scripts and Thai; kana
+        _between(0xE4, 0xE9): 39,  # Chinese characters
+        _between(0xF0, 0xF4): 60,  # emoji
+    },
+)
+_SHAPES = _table(ord("."), {_LOWER: ord("a"), _UPPER: ord("A"), _DIGITS: ord("0"), b" ": ord(" ")})
+# What ids, hashes and base64 have, and words do not.
+_SHAPE_COSTS = ((b"0a", 16), (b"aA", 16), (b" 0", 8), (b"a" * 16, 72))
 
 
 def estimate_text(text: str) -> int:
     """A guess at the tokens in `text` that errs high."""
-    extra_bytes = len(text.encode()) - len(text)
-    return (len(text) + 1) // 2 + extra_bytes
+    data = text.encode()
+    shapes = data.translate(_SHAPES)
+    cost = sum(data.translate(_COSTS))
+    for shape, each in _SHAPE_COSTS:
+        cost += shapes.count(shape) * each
+    return -(-cost // 16) + bool(data)  # the first word has no space to pay for it
 
 
 def count_message(message: Message, count_text: Callable[[str], int]) -> int:
@@ -44,13 +85,15 @@ def _count_parts(parts: Iterable[Part], count_text: Callable[[str], int]) -> int
         elif isinstance(part, Opaque):
             total += count_text(msgspec.json.encode(part.data).decode())
         else:
-            total += _count_media(part)
+            total += _count_media(part, count_text)
     return total
 
 
-def _count_media(media: Media) -> int:
+def _count_media(media: Media, count_text: Callable[[str], int]) -> int:
     if isinstance(media, Image):
         return _PER_IMAGE
+    if media.data and _TEXT_TYPE.search(media.mime_type or ""):
+        return _PER_CALL + count_text(media.data.decode(errors="replace"))
     return max(_PER_LINKED_MEDIA, len(media.data or b"") // _MEDIA_BYTES_PER_TOKEN)
 
 
