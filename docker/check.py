@@ -32,7 +32,8 @@ def main() -> int:
     for backend in SERVERS:
         env.pop(f"CHATKEEP_TEST_{backend.upper()}_URL", None)
     chatkeep = Path(sys.executable).with_name("chatkeep")
-    with subprocess.Popen([chatkeep, "check", "--all", *others], env=env) as kit:
+    backends = [f"--backend={backend}" for backend in SERVERS]
+    with subprocess.Popen([chatkeep, "check", *backends, *others], env=env) as kit:
         # Ctrl-C reaches the kit too, which then needs time to remove its containers.
         with contextlib.suppress(KeyboardInterrupt):
             kit.wait()

@@ -3,7 +3,6 @@
 import contextlib
 import json
 from abc import abstractmethod
-from pathlib import Path
 
 import psycopg
 import pymongo
@@ -155,10 +154,10 @@ class File(_History):
     name = "langchain-community file (never syncs)"
 
     async def open(self):
-        Path(self.own_path()).mkdir()
+        self.folder = self.place.folder
 
     def history(self, chat):
-        return FileChatMessageHistory(f"{self.own_path()}/{chat}.json")
+        return FileChatMessageHistory(str(self.folder / f"{chat}.json"))
 
     async def store(self, history, messages):
         history.file_path.write_text(json.dumps(messages_to_dict(messages)))
