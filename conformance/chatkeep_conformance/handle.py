@@ -31,10 +31,13 @@ class Handle:
         self.asynchronous = asynchronous
         #: The ids to erase when the trial ends.
         self.written: set[Any] = set()
+        self._memory_id: Any = None
 
     async def call(self, method: str, *args: Any, **options: Any) -> Any:
         """Call a method, and wait for all of its result."""
-        if method in _WRITES:
+        if self._memory_id is not None:
+            self.written.add(self._memory_id)
+        elif method in _WRITES:
             self.written.add(args[0])
         with self.trial.journal.calling(f"{self.name}.{method}", args, options):
             result = getattr(self.subject, method)(*args, **options)
@@ -103,12 +106,13 @@ class Handle:
         """A `ChatMemory` on this store."""
         if not isinstance(self.subject, ChatMemoryStore | aio.ChatMemoryStore):
             raise NotApplicable("the store is no ChatMemoryStore, so ChatMemory cannot use it")
-        self.written.add(memory_id)
         kind = aio.ChatMemory if self.asynchronous else ChatMemory
         name = f"memory_on_{self.name}"
         with self.trial.journal.calling(f"{name} = ChatMemory", (memory_id, policy), options):
             memory = kind(self.subject, memory_id, policy, **options)
-        return Handle(self.trial, memory, name, self.asynchronous)
+        handle = Handle(self.trial, memory, name, self.asynchronous)
+        handle.written, handle._memory_id = self.written, memory_id
+        return handle
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:

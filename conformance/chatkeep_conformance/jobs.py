@@ -1,19 +1,24 @@
 """What `chatkeep check` was asked to do: the stores, and the settings that they share."""
 
+import contextlib
 import shlex
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal, Self
 
 from chatkeep import open_store
 from chatkeep.plugins import unknown_name
 from chatkeep.store.urls import redact, scheme_of
+from chatkeep_conformance.access import url_in
 from chatkeep_conformance.clause import Clause
 from chatkeep_conformance.clauses import select
 from chatkeep_conformance.profiles import Profile
 from chatkeep_conformance.results import Result
 from chatkeep_conformance.runner import as_profile, new_seed
+from chatkeep_conformance.servers import Server, provide
 
 EMBEDDED = ("memory", "sqlite", "file", "leveldb")
 SERVED = ("postgresql", "mysql", "mongodb", "redis")
@@ -90,3 +95,18 @@ def jobs_for(
         if uses[job.name] > 1:
             jobs[at] = replace(job, name=f"{job.name} #{uses[job.name]}")
     return jobs
+
+
+@contextlib.contextmanager
+def prepared(
+    job: Job, progress: Callable[[str], None]
+) -> Iterator[tuple[str | None, Server | None]]:
+    """The job's URL, unless it has a factory; and its server, if we started that."""
+    if job.kind != "backend":
+        yield job.source if job.kind == "url" else None, None
+    elif job.source in EMBEDDED:
+        with tempfile.TemporaryDirectory(prefix="chatkeep-check-") as folder:
+            yield "memory://" if job.source == "memory" else url_in(Path(folder), job.source), None
+    else:
+        with provide(job.source, progress=progress) as server:
+            yield server.url, server if server.owned else None

@@ -8,7 +8,6 @@ import itertools
 import os
 import pickle
 import signal
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -26,7 +25,7 @@ from chatkeep_conformance.racing import (
     batch,
 )
 from chatkeep_conformance.showing import show_error
-from chatkeep_conformance.stepping import between_lines, source_files
+from chatkeep_conformance.stepping import between_lines, in_slow_motion, source_files
 from chatkeep_conformance.target import Target
 from chatkeep_conformance.trial import Trial
 
@@ -111,7 +110,7 @@ def wander(
 def write_batches(trial: Trial, _tell: Tell, number: int, memory_id: str, count: int) -> None:
     """Write batches in the way that this store makes atomic across processes."""
     write = add_batches if trial.built_in else append_batches
-    with between_lines(source_files(trial.store.subject), lambda: time.sleep(0.002)):
+    with in_slow_motion(trial.store):
         trial.store.run(write(trial.store, memory_id, number, count))
 
 

@@ -1,6 +1,7 @@
 """Short, safe text for values and errors, and the first difference between two lists."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -108,7 +109,7 @@ def _show_pair(one: Any, other: Any) -> tuple[str, str]:
     if type(one) is not type(other) or not isinstance(one, str | bytes) or len(one) < _LONGEST_TEXT:
         return show(one), show(other)
     shorter = min(len(one), len(other))
-    at = next((n for n in range(shorter) if one[n] != other[n]), shorter)
+    at = bisect_left(range(shorter), True, key=lambda n: one[: n + 1] != other[: n + 1])
     start = max(at - 10, 0)
     right, found = (
         f"{side[start : at + 40]!r} from position {start:,} of {len(side):,}"

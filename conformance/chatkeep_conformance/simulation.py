@@ -154,10 +154,9 @@ class Simulation:
 
     def compare(self, when: str) -> None:
         """Demand that the window, what is stored and the transcript are the model's."""
+        memory = self.memory
         with self.trial.journal.checking():
-            self._same(
-                self.model.view(self.rules), self.memory.do("messages"), f"the window {when}"
-            )
+            self._same(self.model.view(self.rules), memory.do("messages"), f"the window {when}")
             reader = self.trial.store if self._on_other_handle else self.trial.other
             self._same(self.model.window, reader.get(self.memory_id), f"what is stored {when}")
             if self.history:

@@ -2,11 +2,15 @@
 
 import contextlib
 import inspect
+import random
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
+
+from chatkeep_conformance.handle import Handle
 
 _VISITS_PER_LINE = 2
 
@@ -37,9 +41,18 @@ def between_lines(files: set[str], act: Callable[[], object]) -> Iterator[None]:
                 act()
         return trace
 
+    if not files:
+        yield
+        return
     previous = sys.gettrace()
-    sys.settrace(trace if files else previous)
+    sys.settrace(trace)
     try:
         yield
     finally:
         sys.settrace(previous)
+
+
+def in_slow_motion(handle: Handle, wanted: bool = True) -> contextlib.AbstractContextManager[None]:
+    """Let other threads run between lines. Tasks need no help: they switch only at an `await`."""
+    files = source_files(handle.subject) if wanted and not handle.asynchronous else set()
+    return between_lines(files, lambda: time.sleep(random.uniform(0.0005, 0.003)))

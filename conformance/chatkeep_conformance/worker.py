@@ -1,24 +1,20 @@
 """Checks one store in a process of its own, so that it can neither hang nor crash the command."""
 
-import contextlib
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 
 from hypothesis.configuration import set_hypothesis_home_dir
 from platformdirs import user_cache_path
 
 from chatkeep import ChatkeepError
-from chatkeep_conformance.access import url_in
 from chatkeep_conformance.child import Channel, Child
-from chatkeep_conformance.jobs import EMBEDDED, Job, Plan
+from chatkeep_conformance.jobs import Job, Plan, prepared
 from chatkeep_conformance.results import Failure, Result, StoreFacts
 from chatkeep_conformance.runner import run_targets, skipped
-from chatkeep_conformance.servers import Server, provide
+from chatkeep_conformance.servers import Server
 from chatkeep_conformance.target import Target, load_factory, targets_of
 
 Event = Result | StoreFacts | str | int
@@ -45,8 +41,10 @@ class Worker:
 
     def run(self) -> None:
         """Prepare the store, check it, and take it down again."""
+        if self._interrupted:
+            return
         try:
-            with self._prepared() as (url, server):
+            with prepared(self._job, self._emit) as (url, server):
                 if self._interrupted:
                     return
                 if self._job.source == "leveldb" and url and not find_spec("plyvel"):
@@ -56,19 +54,6 @@ class Worker:
                     self._relay(self._child, server, url)
         except ChatkeepError as error:
             self._emit(StoreFacts(self._job.name, error=str(error)))
-
-    @contextlib.contextmanager
-    def _prepared(self) -> Iterator[tuple[str | None, Server | None]]:
-        job = self._job
-        if job.kind != "backend" or self._interrupted:
-            yield job.source if job.kind == "url" else None, None
-        elif job.source in EMBEDDED:
-            with tempfile.TemporaryDirectory(prefix="chatkeep-check-") as folder:
-                in_memory = job.source == "memory"
-                yield "memory://" if in_memory else url_in(Path(folder), job.source), None
-        else:
-            with provide(job.source, progress=self._emit) as server:
-                yield server.url, server if server.owned else None
 
     def _skip_leveldb(self, url: str) -> None:
         self._emit(StoreFacts(self._job.name))

@@ -1,7 +1,5 @@
 """Races. A sync store is raced by threads, and an asyncio store by tasks."""
 
-import contextlib
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +18,7 @@ from chatkeep_conformance.racing import (
 )
 from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.showing import show
-from chatkeep_conformance.stepping import between_lines, source_files
+from chatkeep_conformance.stepping import in_slow_motion
 from chatkeep_conformance.trial import Trial
 
 group = Group("concurrency", "Racing writers lose nothing")
@@ -52,11 +50,12 @@ def one_id(trial: Trial) -> None:
 @group.clause("Racing calls on different ids never disturb each other, on a shared handle too.")
 def many_ids(trial: Trial) -> None:
     async def keep_own(handle: Handle, ids: list[str]) -> None:
-        for memory_id in ids * 3:
-            last[memory_id] = messages = numbered(2, f"{memory_id}-{time.monotonic_ns()}-")
-            await handle.call("update_messages", memory_id, list(messages))
-            await handle.pause()
-            await handle.verify(memory_id, messages, "while others used other ids")
+        for at, memory_id in enumerate(ids * 3):
+            last[memory_id] = messages = numbered(2, f"{memory_id}-{at}-")
+            with in_slow_motion(handle, at < 3):
+                await handle.call("update_messages", memory_id, list(messages))
+                await handle.pause()
+                await handle.verify(memory_id, messages, "while others used other ids")
 
     for _ in range(trial.profile.races):
         last: dict[str, list[Message]] = {}
@@ -68,37 +67,32 @@ def many_ids(trial: Trial) -> None:
 
 @group.clause("A reader sees the old list or the new one, never half a replace.")
 def whole_replace(trial: Trial) -> None:
-    files = source_files(trial.store.subject)
-    for size, writes, slowed in ((8, 2, "writer"), (8, 3, "reader"), (20, 12, ""), (550, 2, "")):
-        if files or not slowed:
-            _replace_under_readers(trial, size, writes, {slowed: files})
+    if not trial.built_in and not trial.store.asynchronous:
+        _replace_under_readers(trial, 8, 2, slowed="writer")
+        _replace_under_readers(trial, 8, 30, slowed="reader")
+    _replace_under_readers(trial, 20, 12)
+    _replace_under_readers(trial, trial.profile.messages // 9, 2)
 
 
-def _replace_under_readers(
-    trial: Trial, size: int, writes: int, slowed: dict[str, set[str]]
-) -> None:
+def _replace_under_readers(trial: Trial, size: int, writes: int, slowed: str = "") -> None:
     memory_id, store = trial.new_id(), trial.store
     versions = [numbered(size + 3, "old"), numbered(size, "new")]
     whole = [texts_of(version) for version in versions]
     store.update(memory_id, versions[0])
     finished: list[bool] = []
 
-    def pace(role: str) -> contextlib.AbstractContextManager[None]:
-        files = set() if store.asynchronous else slowed.get(role, set())
-        return between_lines(files, lambda: time.sleep(0.002))
-
     async def write() -> None:
         try:
-            for number in range(1, writes * (10 if "reader" in slowed else 1) + 1):
+            for number in range(1, writes + 1):
                 await store.pause(0.001)
-                with pace("writer"):
+                with in_slow_motion(store, slowed == "writer"):
                     await store.call("update_messages", memory_id, list(versions[number % 2]))
         finally:
             finished.append(True)
 
     async def read(handle: Handle) -> None:
         while not finished:
-            with pace("reader"):
+            with in_slow_motion(handle, slowed == "reader"):
                 seen = await handle.call("get_messages", memory_id)
             if texts_of(seen) not in whole:
                 broken = BrokenPromiseError(
@@ -126,10 +120,9 @@ def adds(trial: Trial) -> None:
 @group.clause("Racing appends lose, repeat and split nothing.", Capability.ATOMIC_APPEND)
 def appends(trial: Trial) -> None:
     handles = [*_mixed_handles(trial)[1:], trial.open()]
-    files = set() if trial.store.asynchronous else source_files(trial.store.subject)
 
     async def slowly(handle: Handle, memory_id: str, writer: int) -> None:
-        with between_lines(files, lambda: time.sleep(0.002)):
+        with in_slow_motion(handle):
             await append_batches(handle, memory_id, writer, _BATCHES)
 
     for _ in range(trial.profile.races):

@@ -87,6 +87,7 @@ def large(trial: Trial) -> None:
             yield [Message.assistant(None, [ToolCall("a", "f", filler)]), Message.tool("a", filler)]
         largest = trial.profile.message_bytes
         yield [Message.user(samples.random_text(MIB // 8)) for _ in range(largest * 8 // MIB)]
+        yield [Message.user(Image(os.urandom(largest // 3), "image/png"))]
         yield [Message.user("before"), Message.user(samples.random_text(largest))]
 
     memory_id = trial.new_id()

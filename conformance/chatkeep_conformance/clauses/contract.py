@@ -60,9 +60,13 @@ def empty_update(trial: Trial) -> None:
 
 @group.clause("Messages keep their order and number, in a conversation of any length.")
 def order(trial: Trial) -> None:
-    for count in (5, 12, 101, 260, trial.profile.messages):
+    messages = numbered(trial.profile.messages)
+    counts = {5, 12, 101, len(messages)}
+    if not trial.target.is_shipped:  # a store that writes in batches may slip at their edges
+        counts |= {*range(2, 35), 50, 64, 100, 128, 200, 256, 257, 500, 512, 1000, 1001, 1024}
+    for count in sorted(counts):
         trial.journal.begin()
-        round_trip(trial.store, trial.other, trial.new_id(), numbered(count))
+        round_trip(trial.store, trial.other, trial.new_id(), messages[:count])
 
 
 @group.clause("Repeats are kept: equal messages, one message twice, one message in two memories.")
@@ -187,6 +191,23 @@ def reopen(trial: Trial) -> None:
     trial.store.expect(memory_id, new, "after every handle was closed")
     trial.close()
     round_trip(trial.store, trial.other, memory_id, [*new, *old])
+
+
+@group.clause(
+    "Nothing changes by itself: with no ttl a memory stays, and a deleted one stays gone."
+)
+def lasting(trial: Trial) -> None:
+    kept, deleted, rewritten = (trial.new_id() for _ in range(3))
+    old, new = numbered(2, "old"), numbered(2, "new")
+    for memory_id in (kept, deleted, rewritten):
+        trial.store.update(memory_id, old)
+    for memory_id in (deleted, rewritten):
+        trial.store.delete(memory_id)
+    trial.other.update(rewritten, new)
+    trial.sleep(0.05 if trial.target.is_shipped else 1.2)
+    for handle in (trial.store, trial.open()):
+        for memory_id, messages in ((kept, old), (deleted, []), (rewritten, new)):
+            handle.expect(memory_id, messages, "a moment later")
 
 
 @group.clause("A write that is refused leaves the memory as it was, and the handle usable.")

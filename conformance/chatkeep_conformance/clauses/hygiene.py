@@ -1,7 +1,6 @@
 """Secrets, permissions and leaks."""
 
 import contextlib
-import gc
 import logging
 import os
 import secrets
@@ -115,7 +114,6 @@ def descriptors(trial: Trial) -> None:
     for _ in range(20):  # a client may close its sockets in the background
         if (leaked := len(os.listdir(_DESCRIPTORS)) - counts[0]) < _REOPENINGS:
             return
-        gc.collect()
         trial.sleep(0.05)
     problem = f"{_REOPENINGS} handles were opened and closed, and descriptors stayed open"
     raise BrokenPromiseError(problem, "0", str(leaked))

@@ -137,7 +137,8 @@ def _within(window: list[Entry], limit: Limit) -> list[Entry]:
     for units in (older_turns, [] if limit.unit == "turns" else older_steps):
         for unit in units:
             leaving = _tied(shape, {unit}, unit_of)
-            if size(window) > target and not leaving & floor:
+            # Units that are tied leave when the newest of them is due.
+            if size(window) > target and unit == max(leaving) and not leaving & floor:
                 window = _without(window, shape, leaving, unit_of)
         if size(window) <= limit.size:
             break

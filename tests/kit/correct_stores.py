@@ -1,0 +1,210 @@
+"""Stores that keep every promise, in different styles. Each is given a folder of its own."""
+
+import asyncio
+import copy
+import hashlib
+import os
+import sqlite3
+import tempfile
+import threading
+from collections import defaultdict
+from contextlib import closing, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from chatkeep import Capability, ChatMemoryStore, aio, open_store
+from chatkeep.serializers import dumps, loads
+
+PLACES = defaultdict(dict)
+
+
+class Lists(ChatMemoryStore):
+    """Message objects in a dict, with no lock."""
+
+    def __init__(self, place):
+        self.data = PLACES[place]
+
+    def get_messages(self, memory_id):
+        return list(self.data.get(str(memory_id), ()))
+
+    def update_messages(self, memory_id, messages):
+        self.data[str(memory_id)] = list(messages)
+
+    def delete_messages(self, memory_id):
+        self.data.pop(str(memory_id), None)
+
+
+class Blobs(Lists):
+    """Serialized lists in a dict. Its steps can be overridden one at a time."""
+
+    def key(self, memory_id):
+        return str(memory_id)
+
+    def encode(self, messages):
+        return dumps(messages)
+
+    def get_messages(self, memory_id):
+        blob = self.data.get(self.key(memory_id))
+        return [] if blob is None else loads(blob)
+
+    def update_messages(self, memory_id, messages):
+        self.data[self.key(memory_id)] = self.encode(messages)
+
+    def delete_messages(self, memory_id):
+        self.data.pop(self.key(memory_id), None)
+
+
+class Locked(Lists):
+    """Changes lists in place, under one lock, and appends and lists too."""
+
+    capabilities = frozenset({Capability.ATOMIC_APPEND, Capability.LISTING})
+    lock = threading.RLock()
+
+    def get_messages(self, memory_id):
+        with self.lock:
+            return copy.deepcopy(super().get_messages(memory_id))
+
+    def update_messages(self, memory_id, messages):
+        with self.lock:
+            self.delete_messages(memory_id)
+            self.append_messages(memory_id, messages)
+
+    def append_messages(self, memory_id, messages):
+        with self.lock:
+            for message in messages:
+                self.data.setdefault(str(memory_id), []).append(message)
+
+    def delete_messages(self, memory_id):
+        with self.lock:
+            super().delete_messages(memory_id)
+
+    def memory_ids(self):
+        with self.lock:
+            return iter(list(self.data))
+
+
+class Files(ChatMemoryStore):
+    """A file for each id, replaced by a rename."""
+
+    capabilities = frozenset(
+        {Capability.DURABILITY, Capability.PROCESSES, Capability.ATOMIC_APPEND}
+    )
+
+    def __init__(self, place):
+        self.folder = Path(place)
+
+    def path(self, memory_id):
+        return self.folder / hashlib.sha256(str(memory_id).encode()).hexdigest()
+
+    def lock(self):
+        return FileLock(self.folder / "lock", poll_interval=0.001)
+
+    def write(self, memory_id, messages):
+        data = dumps(messages, "msgpack")
+        with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as draft:
+            draft.write(data)
+        os.replace(draft.name, self.path(memory_id))
+
+    def get_messages(self, memory_id):
+        with suppress(FileNotFoundError):
+            return loads(self.path(memory_id).read_bytes(), "msgpack")
+        return []
+
+    def update_messages(self, memory_id, messages):
+        with self.lock():
+            self.write(memory_id, messages)
+
+    def append_messages(self, memory_id, messages):
+        with self.lock():
+            self.write(memory_id, [*self.get_messages(memory_id), *messages])
+
+    def delete_messages(self, memory_id):
+        with self.lock():
+            self.path(memory_id).unlink(missing_ok=True)
+
+
+class Rows(ChatMemoryStore):
+    """A row for each message in SQLite, replaced in one transaction."""
+
+    def __init__(self, place):
+        self.lock = threading.Lock()
+        self.db = sqlite3.connect(Path(place) / "rows.db", timeout=20, check_same_thread=False)
+        self.db.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF;"
+            "CREATE TABLE IF NOT EXISTS m (id BLOB, at INTEGER, body BLOB, PRIMARY KEY (id, at))"
+        )
+
+    def get_messages(self, memory_id):
+        query = "SELECT body FROM m WHERE id = ? ORDER BY at"
+        with self.lock, closing(self.db.execute(query, [str(memory_id).encode()])) as rows:
+            return [loads(body)[0] for (body,) in rows]
+
+    def update_messages(self, memory_id, messages):
+        key = str(memory_id).encode()
+        with self.lock, self.db:
+            self.db.execute("DELETE FROM m WHERE id = ?", [key])
+            for at, message in enumerate(messages):
+                self.db.execute("INSERT INTO m VALUES (?, ?, ?)", [key, at, dumps([message])])
+
+    def delete_messages(self, memory_id):
+        self.update_messages(memory_id, [])
+
+    def close(self):
+        self.db.close()
+
+
+class Wrapper(ChatMemoryStore):
+    """Three methods over a built-in store, with a ttl and a namespace passed on."""
+
+    capabilities = frozenset({Capability.EXPIRY})
+
+    def __init__(self, place, namespace=None, ttl=None):
+        name = hashlib.sha256(place.encode()).hexdigest()
+        self.inner = open_store(f"memory://{name}", namespace=namespace, ttl=ttl)
+
+    def get_messages(self, memory_id):
+        return self.inner.get_messages(memory_id)
+
+    def update_messages(self, memory_id, messages):
+        self.inner.update_messages(memory_id, messages)
+
+    def delete_messages(self, memory_id):
+        self.inner.delete_messages(memory_id)
+
+
+class Awaited(aio.ChatMemoryStore):
+    """An asyncio store that gives way before and after each call."""
+
+    def __init__(self, place):
+        self.inner = Blobs(place)
+
+    async def call(self, method, *args):
+        await asyncio.sleep(0)
+        result = method(*args)
+        await asyncio.sleep(0)
+        return result
+
+    async def get_messages(self, memory_id):
+        return await self.call(self.inner.get_messages, memory_id)
+
+    async def update_messages(self, memory_id, messages):
+        await self.call(self.inner.update_messages, memory_id, messages)
+
+    async def delete_messages(self, memory_id):
+        await self.call(self.inner.delete_messages, memory_id)
+
+
+class Threaded(Awaited):
+    """Made by an async factory. Its lock is shared by all handles, and so bound to one loop."""
+
+    lock = asyncio.Lock()
+
+    @classmethod
+    async def connect(cls, place):
+        await asyncio.sleep(0)
+        return cls(place)
+
+    async def call(self, method, *args):
+        async with self.lock:
+            return await asyncio.to_thread(method, *args)

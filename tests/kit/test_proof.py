@@ -1,0 +1,46 @@
+"""The kit fails each broken store on the clause that it names, and passes correct ones."""
+
+from functools import partial
+
+import pytest
+
+from chatkeep_conformance import check
+from tests.kit import correct_stores
+from tests.kit.broken_drivers import BROKEN_DRIVERS, on_driver
+from tests.kit.broken_stores import BROKEN
+
+CASES = BROKEN | {
+    name: (clause, partial(on_driver, driver)) for name, (clause, driver) in BROKEN_DRIVERS.items()
+}
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", CASES)
+def test_a_broken_store_fails_the_clause_that_it_names(name, seed, tmp_path):
+    clause, store = CASES[name]
+    report = check(partial(store, str(tmp_path)), only=[clause], seed=seed)
+    assert [result.status for result in report.results] == ["fail"]
+    assert not report.results[0].reason.startswith("the clause raised")
+    assert report.exit_status == 1
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        correct_stores.Lists,
+        correct_stores.Files,
+        correct_stores.Rows,
+        correct_stores.Threaded.connect,
+        pytest.param(correct_stores.Blobs, marks=pytest.mark.slow),
+        pytest.param(correct_stores.Locked, marks=pytest.mark.slow),
+        pytest.param(correct_stores.Wrapper, marks=pytest.mark.slow),
+        pytest.param(correct_stores.Awaited, marks=pytest.mark.slow),
+    ],
+    ids=lambda store: store.__qualname__,
+)
+def test_a_correct_store_passes(store, tmp_path):
+    report = check(partial(store, str(tmp_path)), seed=1)
+    assert report.ok, report.explain()
+    assert sum(result.status == "pass" for result in report.results) > 45
+    assert not any(correct_stores.PLACES[str(tmp_path)].values())
