@@ -1,19 +1,37 @@
 """The `chatkeep` command. Other packages add commands through `chatkeep.commands` entry points."""
 
+import sys
 from collections.abc import Callable, Sequence
+from io import TextIOWrapper
 from typing import Annotated, Any
 
 import typer
 
+from chatkeep.cli import chat, memories, moving, upkeep
 from chatkeep.cli.terminal import complain
 from chatkeep.errors import ChatkeepError, ConfigError
 from chatkeep.plugins import installed
 
-_OWN: dict[str, Callable[..., None]] = {}
+_OWN: dict[str, Callable[..., None]] = {
+    "ls": memories.ls,
+    "show": memories.show,
+    "rm": memories.rm,
+    "chat": chat.chat,
+    "copy": moving.copy,
+    "export": moving.export,
+    "import": moving.import_,
+    "health": upkeep.health,
+    "purge": upkeep.purge,
+    "schema": upkeep.schema,
+    "key": upkeep.key,
+    "rewrite": upkeep.rewrite,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run one command and exit: 0 if done, 1 if something failed or is missing, 2 if it cannot run."""
+    """Run one command. Exit status: 0 done, 1 a part failed or is missing, 2 could not run."""
+    if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a message's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _application()(args=arguments, prog_name="chatkeep")
     except (ChatkeepError, OSError) as error:

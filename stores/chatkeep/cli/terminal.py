@@ -1,6 +1,8 @@
 """Putting other people's text on a terminal, where it must stay text."""
 
+import json
 import re
+import sys
 
 import typer
 
@@ -15,4 +17,10 @@ def inert(text: str, keep: str = "") -> str:
 
 def complain(problem: object, label: str = "Error") -> None:
     """Write one line to stderr."""
-    typer.echo(f"{label}: {inert(' '.join(str(problem).splitlines()))}", err=True)
+    # Not typer.echo, which would write past a progress bar instead of above it.
+    print(inert(f"{label}: {' '.join(str(problem).splitlines())}"), file=sys.stderr)
+
+
+def echo_json(value: object) -> None:
+    """Write JSON in ASCII, which no terminal takes for anything else."""
+    typer.echo(json.dumps(value).replace("\x7f", "\\u007f"))

@@ -1,0 +1,68 @@
+"""The arguments that commands share, and the stores that they name."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from chatkeep.config import Config, load_config
+from chatkeep.config.layers import read_file
+from chatkeep.errors import ConfigError
+from chatkeep.store.builtin import Store
+
+
+class Format(StrEnum):
+    """For people, or for programs."""
+
+    TEXT = "text"
+    JSON = "json"
+
+
+STORE_HELP = "A store's URL, or a TOML file. By default, $CHATKEEP_URL or $CHATKEEP_CONFIG."
+
+StoreName = Annotated[
+    str | None, typer.Argument(metavar="[STORE]", help=STORE_HELP, show_default=False)
+]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace.")
+]
+Output = Annotated[Format, typer.Option(case_sensitive=False, help="For people, or for programs.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done; write nothing.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a different conversation under the same id.")
+]
+
+
+def store_and_ids(words: list[str] | None) -> tuple[str | None, list[str]]:
+    """Split `[STORE] ID...`. The first word is the store if it is a URL or a TOML file's name."""
+    if words and ("://" in words[0] or words[0].lower().endswith(".toml")):
+        return words[0], words[1:]
+    return None, words or []
+
+
+def configured(name: str | None, namespace: str | None, **settings: Any) -> Config:
+    """The settings for a store. All that the command line names wins over the environment."""
+    given = {key: v for key, v in {"namespace": namespace, **settings}.items() if v is not None}
+    if name is None or "://" in name:
+        return load_config(name, **given)
+    if not name.lower().endswith(".toml"):
+        raise ConfigError("name a store by its URL, such as sqlite:///chat.db, or by a .toml file")
+    return load_config({}, **{**read_file(name), **given})
+
+
+def opened(name: str | None, namespace: str | None, *, create: bool = False) -> Store:
+    """The store, for a command that applies no policy. What is missing is made only if asked."""
+    # A policy's functions may be in an application that is not importable from here.
+    config = configured(name, namespace, policy="none", create_schema=None if create else False)
+    return config.open_store()
+
+
+def opened_target(name: str | None, namespace: str | None, dry_run: bool) -> Store:
+    """The store to write to. In a dry run, an empty one stands in for one not yet made."""
+    try:
+        return opened(name, namespace, create=not dry_run)
+    except ConfigError as error:
+        # Every driver names the option when what it would have created is missing.
+        if dry_run and "create_schema is" in str(error):
+            return Config(url="memory://").open_store()
+        raise

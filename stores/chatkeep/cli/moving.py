@@ -1,0 +1,203 @@
+"""`copy`, `export` and `import`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from chatkeep.cli.arguments import (
+    STORE_HELP,
+    DryRun,
+    Format,
+    Namespace,
+    Output,
+    Overwrite,
+    StoreName,
+    opened,
+    opened_target,
+    store_and_ids,
+)
+from chatkeep.cli.reporting import run_and_report
+from chatkeep.cli.terminal import complain
+from chatkeep.errors import ConfigError
+
+
+def copy(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A URL, or a TOML file.")],
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="A URL, or a TOML file.")],
+    namespace: Namespace = None,
+    to_namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The target's namespace, if it differs.")
+    ] = None,
+    id: Annotated[
+        list[str] | None, typer.Option("--id", metavar="ID", help="Only this memory. Repeatable.")
+    ] = None,
+    overwrite: Overwrite = False,
+    prune: Annotated[
+        bool,
+        typer.Option("--prune", help="Erase earlier copies of what the source has since deleted."),
+    ] = False,
+    dry_run: DryRun = False,
+    workers: Annotated[
+        int, typer.Option(min=1, max=64, help="How many memories to move at once.")
+    ] = 8,
+    format: Output = Format.TEXT,
+) -> None:
+    """Copy memories to another store, whole and verified.
+
+    Run it again after a kill, or to catch up.
+
+    Example: chatkeep copy sqlite:///chat.db postgresql://app@db/chat
+    """
+    from chatkeep import transfer
+
+    with (
+        opened(source, namespace) as old,
+        opened_target(target, to_namespace or namespace, dry_run) as new,
+    ):
+        report = run_and_report(
+            "Copying",
+            lambda progress: transfer.copy(
+                old,
+                new,
+                ids=id or None,
+                overwrite=overwrite,
+                prune=prune,
+                dry_run=dry_run,
+                workers=workers,
+                progress=progress,
+            ),
+            format,
+            dry_run=dry_run,
+        )
+    if report.counts[transfer.Status.STALE]:
+        complain("the source has deleted the stale memories; --prune erases their copies", "Note")
+    if report.counts[transfer.Status.CONFLICT]:
+        complain("what is in conflict was left alone; --overwrite replaces it", "Note")
+    raise typer.Exit(int(not report.ok or bool(id and report.counts[transfer.Status.GONE])))
+
+
+def export(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[STORE] [ID]...", help=f"{STORE_HELP} With no id, all memories."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            dir_okay=False,
+            readable=False,
+            help="The file, instead of stdout: JSON Lines, or one array if it ends in .json.",
+        ),
+    ] = None,
+    dialect: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Write transcripts in this dialect, not losslessly."),
+    ] = None,
+    namespace: Namespace = None,
+) -> None:
+    """Write memories to a file, with nothing lost or in a dialect.
+
+    Example: chatkeep export sqlite:///chat.db -o backup.jsonl
+    """
+    from chatkeep import transfer
+
+    name, ids = store_and_ids(words)
+    file = sys.stdout.buffer if output is None or str(output) == "-" else output
+    with opened(name, namespace) as store:
+        report = run_and_report(
+            "Exporting",
+            lambda progress: transfer.export(
+                store,
+                file,
+                ids=ids or None,
+                dialect=dialect,
+                array=bool(output and output.suffix.lower() == ".json"),
+                progress=progress,
+            ),
+            to_stderr=True,
+        )
+    raise typer.Exit(int(not report.ok or bool(ids and report.counts[transfer.Status.GONE])))
+
+
+def import_(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="SOURCE", help="A file, or - for stdin. With --from, a URL."),
+    ],
+    store: StoreName = None,
+    system: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="SYSTEM",
+            help="Read the live store of langchain, openai-agents, langchain4j or spring-ai.",
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--table",
+            "--collection",
+            "--prefix",
+            metavar="NAME",
+            help="With --from: where the messages are, if not under the default name.",
+        ),
+    ] = None,
+    dialect: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The file's dialect, if it is not to be recognised."),
+    ] = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The id for a file's one conversation.")
+    ] = None,
+    namespace: Namespace = None,
+    overwrite: Overwrite = False,
+    dry_run: DryRun = False,
+    format: Output = Format.TEXT,
+) -> None:
+    """Read conversations in from a file, or from another library's store.
+
+    Example: chatkeep import backup.jsonl sqlite:///chat.db
+
+    Example: chatkeep import --from langchain redis://cache sqlite:///chat.db
+    """
+    from chatkeep import transfer
+
+    if system and (dialect or id):
+        raise ConfigError("--dialect and --id are for a file, and do not go with --from")
+    if not system and ("://" in source or name is not None):
+        raise ConfigError(
+            "SOURCE must be a file, unless --from names the library whose store it is; "
+            "between chatkeep's own stores, use `chatkeep copy`"
+        )
+    if not system and source != "-" and not Path(source).exists():
+        raise ConfigError(f"there is no file {source!r}")
+    with opened_target(store, namespace, dry_run) as target:
+
+        def run(progress: transfer.Progress) -> transfer.Report:
+            if system:
+                return transfer.import_from(
+                    system,
+                    source,
+                    target,
+                    name=name,
+                    overwrite=overwrite,
+                    dry_run=dry_run,
+                    progress=progress,
+                )
+            return transfer.import_file(
+                sys.stdin.buffer if source == "-" else source,
+                target,
+                dialect=dialect,
+                memory_id=id,
+                overwrite=overwrite,
+                dry_run=dry_run,
+                progress=progress,
+            )
+
+        report = run_and_report("Importing", run, format, dry_run=dry_run)
+    raise typer.Exit(int(not report.ok))

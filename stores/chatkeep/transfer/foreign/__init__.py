@@ -1,0 +1,97 @@
+"""Reading the live stores of other libraries, without changing them."""
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib import import_module
+from time import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from chatkeep import dialects
+from chatkeep.errors import ChatkeepError, ConfigError, InvalidInputError, UnavailableError
+from chatkeep.messages import Message
+from chatkeep.plugins import missing_extra, unknown_name
+from chatkeep.store.ids import key_of
+from chatkeep.store.urls import redact, scheme_of, scrub
+from chatkeep.transfer.files import Found
+from chatkeep.transfer.foreign.rows import Row, grouped
+from chatkeep.transfer.stores import backup_of
+
+# By system: the dialect of its messages, and the modules of this package that read its stores.
+_SYSTEMS = {
+    "langchain": ("langchain", ("sql", "redis", "mongodb", "folder")),
+    "openai-agents": ("openai_responses", ("sql", "redis")),
+    "langchain4j": ("langchain4j", ("sql", "redis", "mongodb")),
+    "spring-ai": ("openai_chat", ("sql",)),
+}
+# By scheme, less any "+variant": the module that reads it, and the extra that it needs.
+_BACKENDS = {
+    "file": ("folder", ""),
+    "sqlite": ("sql", ""),
+    "mongodb": ("mongodb", "mongodb"),
+    **dict.fromkeys(("postgresql", "postgres"), ("sql", "postgres")),
+    **dict.fromkeys(("mysql", "mariadb"), ("sql", "mysql")),
+    **dict.fromkeys(("redis", "rediss", "valkey", "valkeys"), ("redis", "redis")),
+}
+
+
+def read(system: str, url: str, name: str | None) -> Iterator[Found]:
+    """Every conversation that `system` keeps at `url`."""
+    system = system.lower().replace("_", "-")
+    if system not in _SYSTEMS:
+        raise unknown_name("system", system, _SYSTEMS)
+    for rows in grouped(_rows(system, url.strip(), name)):
+        yield _conversation(rows, _SYSTEMS[system][0])
+
+
+def _rows(system: str, url: str, name: str | None) -> Iterator[Row]:
+    is_path = system == "langchain" and "://" not in url
+    scheme = "file" if is_path else scheme_of(url).partition("+")[0]
+    module, extra = _BACKENDS.get(scheme, ("", ""))
+    if module not in _SYSTEMS[system][1]:
+        schemes = [known for known, (by, _) in _BACKENDS.items() if by in _SYSTEMS[system][1]]
+        raise unknown_name(f"URL scheme for {system}", scheme, schemes)
+    try:
+        yield from import_module(f"{__name__}.{module}").rows(system, url, name)
+    except ChatkeepError:
+        raise
+    except ImportError as error:
+        raise missing_extra(f"{scheme}://", extra, error) from error
+    except Exception as error:
+        # No cause: a client's traceback may quote the URL.
+        reason = scrub(f"{type(error).__name__}: {getattr(error, 'orig', error)}", url)
+        raise UnavailableError(f"{redact(url)} cannot be read: {reason[:500]}") from None
+
+
+def _conversation(rows: list[Any], dialect: str) -> Found:
+    key = rows[0].memory_id.decode(errors="surrogateescape")
+    messages: list[Message] = []
+    place = ""
+    try:
+        key_of(key)
+        for number, row in enumerate(rows, 1):
+            place = f"record {number}" if len(rows) > 1 else ""
+            messages += _messages_in(row, dialect)
+    except ConfigError:
+        raise
+    except ChatkeepError as error:
+        return Found(key, place, problem=str(error))
+    expiries = [row.expires_at for row in rows]
+    ttl = None if None in expiries else max(expiries) - time()
+    return Found(key, "", backup_of(messages, ttl=ttl))
+
+
+def _messages_in(row: Any, dialect: str) -> list[Message]:
+    try:
+        data = json.loads(row.data)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInputError(f"not valid JSON: {error}") from None
+    if data is None and dialect == "langchain4j":  # which reads null as no messages
+        return []
+    messages = dialects.load(dialect, data if isinstance(data, list) else [data])
+    if row.created_at is None:
+        return messages
+    created_at = datetime.fromtimestamp(row.created_at, UTC)
+    return [replace(message, created_at=created_at) for message in messages]
