@@ -16,6 +16,7 @@ Converter = Callable[[Any], Any]
 # Field names and these labels are structure, so short ones do not count toward a message's size.
 _LABELS = ("role", "type")
 _LONGEST_LABEL = 64
+_WORTH_A_SURVEY = 10_000
 
 
 def _refuse_change(*_args: object, **_kwargs: object) -> NoReturn:
@@ -100,7 +101,7 @@ class _BadValueError(Exception):
 class Freezer:
     """Checks and freezes the values of one message, holding them to its limits together."""
 
-    __slots__ = ("_bytes", "_convert", "_values")
+    __slots__ = ("_bytes", "_convert", "_unsurveyed", "_values")
 
     def __init__(self, convert: Converter | None = None) -> None:
         self._convert = convert
@@ -109,6 +110,7 @@ class Freezer:
 
     def freeze(self, value: Any, field: str) -> Any:
         """Return a read-only copy of `value`, or raise an error that names the field at fault."""
+        self._unsurveyed = value
         try:
             return self._freeze(value, 1)
         except _BadValueError as bad:
@@ -186,13 +188,30 @@ class Freezer:
         if depth > MAX_NESTING:
             raise LimitError(f"nesting is over the limit of {MAX_NESTING} levels")
         self._values += length
-        if self._values > MAX_MESSAGE_VALUES:
+        if self._values > _WORTH_A_SURVEY:
+            self._survey()
+
+    def _survey(self) -> None:
+        """Count before copying more: lists that share lists can stand for any number of values."""
+        whole, self._unsurveyed = self._unsurveyed, None
+        if max(self._values, _count_values(whole, {}, 1)) > MAX_MESSAGE_VALUES:
             raise LimitError(f"the message is over the limit of {MAX_MESSAGE_VALUES:,} values")
 
     def _weigh(self, size: int) -> None:
         self._bytes += size
         if self._bytes > MAX_MESSAGE_BYTES:
             raise LimitError(f"the message is over the limit of 32 MiB ({MAX_MESSAGE_BYTES} bytes)")
+
+
+def _count_values(value: Any, counted: dict[int, int], depth: int) -> int:
+    if not isinstance(value, dict | list) or depth > MAX_NESTING:
+        return 0
+    if id(value) not in counted:
+        counted[id(value)] = len(value)  # ends a cycle, which the limit on nesting reports
+        if len(value) <= MAX_MESSAGE_VALUES:
+            items = value.values() if isinstance(value, dict) else value
+            counted[id(value)] += sum(_count_values(item, counted, depth + 1) for item in items)
+    return counted[id(value)]
 
 
 def _is_label(value: object) -> bool:
