@@ -1,0 +1,263 @@
+"""Putting a streamed reply together from its chunks, as each SDK sends them."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import Any
+
+from chatkeep.dialects.objects import to_plain
+from chatkeep.errors import InvalidInputError
+from chatkeep.messages import Message
+
+Item = dict[str, Any]
+
+# Fields that a server may repeat in each chunk, where others arrive in pieces.
+_LABELS = frozenset({"role", "id", "type", "name", "format", "index"})
+
+
+class Assembler(ABC):
+    """One reply on its way."""
+
+    # Whether the reply would be whole if the stream ended here, and whether nothing can follow.
+    is_whole = True
+    is_over = False
+
+    @abstractmethod
+    def feed(self, chunk: Any) -> None:
+        """Take the next chunk."""
+
+    @abstractmethod
+    def reply(self) -> Any:
+        """The reply, as the SDK gives one that is not streamed."""
+
+
+def assembler_for(dialect: str, first: object) -> Assembler:
+    """The assembler of a stream that begins with this chunk."""
+    if isinstance(first, str):
+        return _Text()
+    if dialect not in _ASSEMBLERS:
+        raise InvalidInputError(f"a stream of the dialect {dialect} must yield text")
+    return _ASSEMBLERS[dialect]()
+
+
+def plain(chunk: object) -> Item:
+    """An SDK's chunk or response as a dict."""
+    data = chunk if isinstance(chunk, dict) else to_plain(chunk)
+    if not isinstance(data, dict):
+        raise InvalidInputError(f"expected a chunk of the SDK's stream, not {type(chunk).__name__}")
+    return data
+
+
+class _Pieces(list[str]):
+    """Text that is joined once, at the end."""
+
+
+def _merge(whole: Item, delta: Item) -> None:
+    for key, value in delta.items():
+        if value is None:
+            continue
+        if key in _LABELS:
+            whole[key] = whole.get(key) or value
+        elif isinstance(value, str):
+            whole.setdefault(key, _Pieces()).append(value)
+        elif isinstance(value, dict):
+            _merge(whole.setdefault(key, {}), value)
+        elif isinstance(value, list):
+            for entry in value:
+                _merge_entry(whole.setdefault(key, []), entry)
+        else:
+            whole[key] = value
+
+
+def _merge_entry(entries: list[Any], delta: object) -> None:
+    if not isinstance(delta, dict):
+        entries.append(delta)
+        return
+    # Some servers give every call the same index, or none, and then only the id tells them apart.
+    for entry in reversed(entries):
+        if ("index" in delta or "function" in delta) and all(
+            delta.get(key) in (None, "", entry.get(key)) for key in ("index", "id", "type")
+        ):
+            _merge(entry, delta)
+            return
+    entries.append({})
+    _merge(entries[-1], delta)
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, _Pieces):
+        return "".join(value)
+    if isinstance(value, dict):
+        return {key: _joined(inner) for key, inner in value.items()}
+    return list(map(_joined, value)) if isinstance(value, list) else value
+
+
+class _Text(Assembler):
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+
+    def feed(self, chunk: Any) -> None:
+        if not isinstance(chunk, str | None):
+            raise InvalidInputError(f"a stream of text went on with {type(chunk).__name__}")
+        self._pieces.append(chunk or "")
+
+    def reply(self) -> Message:
+        return Message.assistant("".join(self._pieces))
+
+
+class _ChatCompletions(Assembler):
+    is_whole = False
+
+    def __init__(self) -> None:
+        self._message: Item = {"role": "assistant"}
+
+    def feed(self, chunk: Any) -> None:
+        # The SDK's `stream` helper wraps each chunk in an event, and adds events of its own.
+        if hasattr(chunk, "type") and not hasattr(chunk, "choices"):
+            chunk = getattr(chunk, "chunk", {})
+        for choice in plain(chunk).get("choices") or ():
+            if choice.get("index"):
+                raise InvalidInputError("the stream has several choices; add the one you want")
+            _merge(self._message, choice.get("delta") or {})
+            if choice.get("finish_reason"):
+                self.is_whole = self.is_over = True
+
+    def reply(self) -> Item:
+        message: Item = _joined(self._message)
+        for call in message.get("tool_calls", ()):
+            call.pop("index", None)
+            call.setdefault("type", "function")
+        return {"content": None if message.get("tool_calls") else "", **message}
+
+
+def _kind(event: Any) -> object:
+    return event.get("type") if isinstance(event, dict) else getattr(event, "type", None)
+
+
+class _Responses(Assembler):
+    is_whole = False
+
+    def __init__(self) -> None:
+        self._items: list[Item] = []
+
+    def feed(self, chunk: Any) -> None:
+        match _kind(chunk):
+            case "response.output_item.done":
+                self._items.append(plain(chunk)["item"])
+            case "response.completed" | "response.incomplete":
+                response = chunk["response"] if isinstance(chunk, dict) else chunk.response
+                self._items = plain(response).get("output") or self._items
+                self.is_whole = self.is_over = True
+
+    def reply(self) -> list[Item]:
+        return self._items
+
+
+class _Anthropic(Assembler):
+    is_whole = False
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, Item] = {}
+
+    def feed(self, chunk: Any) -> None:
+        match _kind(chunk):
+            case "content_block_start":
+                event = plain(chunk)
+                self._blocks[event["index"]] = {**event["content_block"], "deltas": {}}
+            case "content_block_delta":
+                event = plain(chunk)
+                delta = {key: value for key, value in event["delta"].items() if key != "type"}
+                if citation := delta.pop("citation", None):
+                    delta["citations"] = [citation]
+                _merge(self._blocks[event["index"]]["deltas"], delta)
+            case "message_stop":
+                self.is_whole = self.is_over = True
+
+    def reply(self) -> Item:
+        content = []
+        for block in map(_joined, self._blocks.values()):
+            deltas = block.pop("deltas")
+            if arguments := deltas.pop("partial_json", None):
+                try:
+                    block["input"] = json.loads(arguments)
+                except ValueError:  # cut off by max_tokens, so the call was never made
+                    continue
+            for key, value in deltas.items():
+                block[key] = block[key] + value if block.get(key) else value
+            content.append(block)
+        return {"role": "assistant", "content": content}
+
+
+class _Gemini(Assembler):
+    is_whole = False
+
+    def __init__(self) -> None:
+        self._parts: list[Item] = []
+        self._earlier: list[Item] = []
+
+    def feed(self, chunk: Any) -> None:
+        response = plain(chunk)
+        earlier = response.get("automatic_function_calling_history") or ()
+        if len(earlier) > len(self._earlier):  # the SDK has run the tools, and asked again
+            self._parts, self._earlier, self.is_whole = [], list(earlier), False
+        if (response.get("prompt_feedback") or {}).get("block_reason"):
+            self.is_whole = True
+        for candidate in response.get("candidates") or ():
+            if candidate.get("index"):
+                raise InvalidInputError("the stream has several candidates; add the one you want")
+            content = candidate.get("content") or {}
+            for part in content.get("parts") or () if content.get("role") != "user" else ():
+                self._add(part)
+            if candidate.get("finish_reason"):
+                self.is_whole = True
+                self.is_over = not any("function_call" in part for part in self._parts)
+
+    def _add(self, part: Item) -> None:
+        # A signature belongs to the one part that it came on.
+        last = self._parts[-1] if self._parts else {}
+        is_text = "text" in part and part.keys() <= {"text", "thought"}
+        if not (
+            is_text and last.keys() == part.keys() and last.get("thought") == part.get("thought")
+        ):
+            self._parts.append({**part, "text": _Pieces()} if is_text else part)
+        if is_text:
+            self._parts[-1]["text"].append(part["text"])
+
+    def reply(self) -> Item:
+        return {
+            "candidates": [{"content": {"role": "model", "parts": _joined(self._parts)}}],
+            "automatic_function_calling_history": self._earlier,
+        }
+
+
+class _LangChain(Assembler):
+    def __init__(self) -> None:
+        self._chunks: list[Any] = []
+
+    def feed(self, chunk: Any) -> None:
+        self._chunks.append(chunk)
+
+    def reply(self) -> Any:
+        from langchain_core.messages import message_chunk_to_message
+
+        first, *rest = self._chunks
+        return message_chunk_to_message(first + rest if rest else first)
+
+
+class _LlamaIndex(Assembler):
+    """Each of its chunks holds the whole message so far."""
+
+    def feed(self, chunk: Any) -> None:
+        self._last = chunk
+
+    def reply(self) -> Any:
+        return self._last
+
+
+_ASSEMBLERS: dict[str, type[Assembler]] = {
+    "openai_chat": _ChatCompletions,
+    "openai_responses": _Responses,
+    "anthropic": _Anthropic,
+    "gemini": _Gemini,
+    "langchain": _LangChain,
+    "llamaindex": _LlamaIndex,
+}

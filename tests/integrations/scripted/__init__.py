@@ -1,0 +1,1 @@
+"""A model on loopback that follows a script, speaks four APIs and refuses invalid sequences."""

@@ -1,0 +1,71 @@
+"""The HTTP side of the scripted model."""
+
+import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.integrations.scripted.anthropic_api import Anthropic
+from tests.integrations.scripted.gemini_api import Gemini
+from tests.integrations.scripted.openai_api import Chat, Responses
+from tests.integrations.scripted.script import RefusedError, check_steps, reply_to
+
+APIS = {
+    "/chat/completions": Chat(),
+    "/responses": Responses(),
+    "/messages": Anthropic(),
+    "enerateContent": Gemini(),
+}
+
+
+class ScriptedModel(ThreadingHTTPServer):
+    """A user message that holds POISON is rejected, and one that holds CUT ends a stream early."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []  # each accepted one, as (kind, value) pairs
+        self.refusals = []
+
+    def heard(self, kind="user"):
+        """What the last request held of one kind."""
+        values = [value for found, value in self.requests[-1] if found == kind]
+        return [value[1] if isinstance(value, tuple) else value for value in values]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        api = next(api for mark, api in APIS.items() if mark in self.path)
+        try:
+            said = api.read(body)
+            check_steps(said)
+        except (RefusedError, KeyError, TypeError) as error:
+            self.server.refusals.append(repr(error))
+            return self._fail(repr(error))
+        questions = [text for kind, text in said if kind == "user"]
+        if any("POISON" in text for text in questions):
+            return self._fail("the content is not allowed")
+        self.server.requests.append(said)
+        reply = reply_to(said)
+        if not body.get("stream") and "stream" not in self.path:
+            return self._send(200, "application/json", json.dumps(api.whole(reply, body)))
+        events = api.events(reply, body)[: -1 if "CUT" in questions[-1] else None]
+        lines = [
+            (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}"
+            for event in events
+        ]
+        return self._send(200, "text/event-stream", "\n\n".join(lines) + "\n\n")
+
+    def _fail(self, reason):
+        error = {"type": "invalid_request_error", "code": 400, "message": reason}
+        self._send(400, "application/json", json.dumps({"type": "error", "error": error}))
+
+    def _send(self, status, content_type, text):
+        data = text.encode()
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass

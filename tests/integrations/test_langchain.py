@@ -1,0 +1,239 @@
+import openai
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware, wrap_model_call
+from langchain_core.language_models.fake_chat_models import FakeMessagesListChatModel
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.runnables.history import RunnableWithMessageHistory
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from chatkeep import ChatMemory, ConfigError, Message, MessageWindow, TurnWindow, aio
+from chatkeep.integrations.langchain import ChatkeepHistory, ChatkeepMiddleware
+from tests.integrations.clients import SYSTEM, THREAD, chat_openai, langchain_agent
+from tests.integrations.support import stored, transcript, watched_store, weather_turn
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*MessageHistory.*")
+
+APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
+
+
+@pytest.fixture(params=["checkpointer", "stateless"])
+def saver(request):
+    return InMemorySaver() if request.param == "checkpointer" else None
+
+
+def small_agent(store, *others, saver=None, **options):
+    memory = ChatkeepMiddleware(store, TurnWindow(2), history=True)
+    return langchain_agent(memory, *others, checkpointer=saver, **options)
+
+
+def ask(agent, *messages):
+    return agent.invoke({"messages": list(messages)}, THREAD)
+
+
+def test_evicted_messages_are_not_added_again(store, saver, model):
+    cities = ["Oslo", "Rome", "Bern", "Riga"]
+    for city in cities:
+        result = ask(small_agent(store, saver=saver), f"Weather in {city}?")
+    assert transcript(store) == [line for city in cities for line in weather_turn(city)]
+    assert model.heard() == ["Weather in Bern?", "Weather in Riga?"]
+    assert result.keys() == {"messages"}
+
+
+def test_the_graphs_state_does_not_bring_back_what_has_left_the_store(store, model):
+    agent = small_agent(store, saver=InMemorySaver())
+    ask(agent, "My secret")
+    store.delete_messages("ada")
+    ask(agent, "Hello")
+    ChatMemory(store, "ada", TurnWindow(1)).add(Message.user("Elsewhere"), Message.assistant("Ok"))
+    ask(agent, "Bye")
+    assert transcript(store)[::2] == ["Hello", "Elsewhere", "Bye"]
+    assert model.heard() == ["Elsewhere", "Bye"]
+
+
+def test_a_thread_that_is_older_than_the_middleware_is_taken_over(store):
+    saver = InMemorySaver()
+    ask(langchain_agent(checkpointer=saver), "Weather in Oslo?")
+    ask(small_agent(store, saver=saver), "Weather in Rome?")
+    assert stored(store) == weather_turn("Oslo") + weather_turn("Rome")
+
+
+def test_a_caller_may_send_the_whole_conversation_each_time(store):
+    agent, messages = small_agent(store), []
+    for question in ("one", "two", "three", "four"):
+        messages = ask(agent, *messages, question)["messages"]
+    assert transcript(store)[::2] == ["one", "two", "three", "four"]
+
+
+def test_repeated_questions_and_reused_ids_are_all_stored(store):
+    agent = small_agent(store)
+    for question in ("yes", "yes", HumanMessage("a", id="1"), HumanMessage("b", id="1")):
+        ask(agent, question)
+    assert transcript(store)[::2] == ["yes", "yes", "a", "b"]
+
+
+def test_streaming_shows_only_the_new_reply(store, saver):
+    agent = small_agent(store, saver=saver)
+    for city in ("Oslo", "Rome"):
+        chunks = agent.stream({"messages": f"Weather in {city}?"}, THREAD, stream_mode="messages")
+        assert "".join(chunk.text for chunk, _ in chunks) == "".join(weather_turn(city)[2:])
+    assert stored(store) == weather_turn("Oslo") + weather_turn("Rome")
+
+
+@pytest.mark.parametrize("expires", [False, True])
+def test_an_interrupt_is_resumed(store, expires):
+    saver, approval = InMemorySaver(), HumanInTheLoopMiddleware({"get_weather": True})
+    assert "__interrupt__" in ask(small_agent(store, approval, saver=saver), "Weather in Oslo?")
+    if expires:
+        store.delete_messages("ada")
+    small_agent(store, approval, saver=saver).invoke(APPROVE, THREAD)
+    assert transcript(store) == weather_turn("Oslo")
+
+
+def test_an_interrupt_is_abandoned(store, model):
+    approval = HumanInTheLoopMiddleware({"get_weather": True})
+    agent = small_agent(store, approval, saver=InMemorySaver())
+    ask(agent, "Weather in Oslo?")
+    ask(agent, "Never mind")
+    assert model.heard() == ["Weather in Oslo?", "Never mind"]
+    assert "interrupted" in model.heard("result")[0]
+
+
+def test_failures_add_nothing_twice(store, saver):
+    agent = langchain_agent(
+        ChatkeepMiddleware(store, TurnWindow(1), history=True), checkpointer=saver
+    )
+    with pytest.raises(LookupError):
+        ask(agent, "Weather in Atlantis?")
+    with pytest.raises(openai.BadRequestError):
+        ask(agent, "POISON")
+    ask(agent, "Bye")
+    said = [line for line in transcript(store) if line != "call Atlantis"]
+    assert said == ["Weather in Atlantis?", "POISON", "Bye", "You said: Bye"]
+
+
+def test_a_run_from_an_earlier_checkpoint_does_not_see_the_first_answer(store, model):
+    agent = small_agent(store, saver=InMemorySaver())
+    ask(agent, "Hello")
+    before = next(state for state in agent.get_state_history(THREAD) if state.next == ("model",))
+    agent.invoke(None, before.config)
+    assert model.requests[0] == model.requests[1]
+    assert stored(store) == ["Hello", "You said: Hello", "You said: Hello"]
+
+
+def test_an_edited_question_is_asked(store, model):
+    agent = small_agent(store, saver=InMemorySaver())
+    with pytest.raises(openai.BadRequestError):
+        ask(agent, HumanMessage("POISON", id="1"))
+    ChatMemory(store, "ada").rewind()
+    ask(agent, HumanMessage("Hello", id="1"))
+    ask(agent, HumanMessage("Hullo", id="1"))
+    assert model.heard()[-1] == "Hullo"
+    assert stored(store)[-2:] == ["Hullo", "You said: Hullo"]
+
+
+def test_what_other_middleware_redacts_is_never_stored(store, saver):
+    secret = PIIMiddleware("secret", detector="hunter2|You said", apply_to_output=True)
+    ask(small_agent(store, secret, saver=saver), "It is hunter2")
+    assert stored(store) == [
+        "It is [REDACTED_SECRET]",
+        "[REDACTED_SECRET]: It is [REDACTED_SECRET]",
+    ]
+
+
+def test_what_outer_middleware_adds_for_one_call_is_sent_and_not_stored(store, model):
+    @wrap_model_call
+    def remind(request, handler):
+        messages = [SystemMessage("Today is Monday"), *request.messages, HumanMessage("Reminder")]
+        return handler(request.override(messages=messages))
+
+    agent = langchain_agent(remind, ChatkeepMiddleware(store))
+    ask(agent, "one")
+    ask(agent, "two")
+    assert model.heard() == ["one", "two", "Reminder"]
+    assert model.heard("system") == [SYSTEM, "Today is Monday"]
+    assert stored(store)[::2] == ["one", "two"]
+
+
+def test_a_malformed_call_and_the_agents_answer_to_it_are_stored_once(store):
+    class Fake(FakeMessagesListChatModel):
+        def bind_tools(self, tools, **options):
+            return self
+
+    broken = {"name": "get_weather", "args": '{"city": "Os', "id": "a", "error": "cut off"}
+    replies = [AIMessage("", invalid_tool_calls=[broken]), AIMessage("one"), AIMessage("two")]
+    agent = create_agent(
+        Fake(responses=replies),
+        middleware=[ChatkeepMiddleware(store)],
+        checkpointer=InMemorySaver(),
+    )
+    for question in "abc":
+        ask(agent, question)
+    roles = [message.role for message in store.get_messages("ada")]
+    assert roles == ["user", "assistant", "tool", "user", "assistant", "user", "assistant"]
+
+
+@pytest.mark.parametrize(("artifact", "kept"), [({"rows": [1]}, {"rows": [1]}), (object(), None)])
+def test_an_artifact_is_kept_if_it_is_plain_data(store, artifact, kept):
+    @tool(response_format="content_and_artifact")
+    def get_weather(city: str):
+        """Tell the weather."""
+        return f"{city} is sunny", artifact
+
+    ask(small_agent(store, tools=[get_weather]), "Weather in Oslo?")
+    assert stored(store) == weather_turn("Oslo")
+    assert ChatkeepHistory(store, "ada").messages[2].artifact == kept
+
+
+def test_there_is_no_default_conversation(store):
+    with pytest.raises(ConfigError, match="thread_id"):
+        small_agent(store).invoke({"messages": "Hello"})
+    assert list(store.memory_ids()) == []
+
+
+def test_the_id_may_come_from_anything_in_the_config(store):
+    memory = ChatkeepMiddleware(store, memory_id=lambda config: config["configurable"]["user"])
+    for user in ("ada", "bob"):
+        langchain_agent(memory).invoke({"messages": user}, {"configurable": {"user": user}})
+    assert stored(store, "bob") == ["bob", "You said: bob"]
+
+
+def test_wrong_settings_are_refused_early(store):
+    for arguments in [{"store": "sqlite:///x.db"}, {"policy": 20}, {"memory_id": "everyone"}]:
+        with pytest.raises(ConfigError):
+            ChatkeepMiddleware(**{"store": store, **arguments})
+    with pytest.raises(ConfigError, match="sync call cannot use an asyncio store"):
+        ask(small_agent(aio.open_store("memory://")), "Hello")
+
+
+def chain_on(store):
+    return RunnableWithMessageHistory(
+        chat_openai(), lambda session_id: ChatkeepHistory(store, session_id, MessageWindow(4))
+    )
+
+
+def test_a_chain_keeps_its_history(model):
+    store, trips = watched_store()
+    for question in ("one", "two", "three", "four"):
+        trips.clear()
+        chain_on(store).invoke(question, {"configurable": {"session_id": "ada"}})
+    assert len(trips) == 3
+    assert model.heard() == ["two", "three", "four"]
+    history = ChatkeepHistory(store, "ada")
+    assert [message.text for message in history.messages][::2] == ["three", "four"]
+    history.messages = history.messages[:2]
+    assert stored(store) == ["three", "You said: three"]
+    history.clear()
+    assert history.messages == []
+
+
+@pytest.mark.anyio
+async def test_an_async_chain_keeps_its_history_in_an_asyncio_store(model):
+    async with aio.open_store("memory://") as store:
+        for question in ("one", "two"):
+            await chain_on(store).ainvoke(question, {"configurable": {"session_id": "ada"}})
+        assert model.heard() == ["one", "two"]
+        await ChatkeepHistory(store, "ada").aclear()
+        assert await store.get_messages("ada") == []
