@@ -31,7 +31,7 @@ class FaultError(Exception):
 
 
 class Link(ABC):
-    """One connection in autocommit mode. After any exception it is closed, which rolls back."""
+    """One connection in autocommit mode. After any exception its source rolls it back."""
 
     @abstractmethod
     async def rows(self, statement: Statement, values: Values) -> Rows:
@@ -72,7 +72,7 @@ class Source(ABC):
 
     @abstractmethod
     async def give(self, link: Any, sound: bool) -> None:
-        """Take a link back; it is closed unless `sound`."""
+        """Take a link back; it is `sound` unless its work ended in an exception."""
 
     def close_idle(self) -> None:  # noqa: B027 - optional
         """Close the unused links that this source opened."""

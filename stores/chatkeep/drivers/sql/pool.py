@@ -26,6 +26,10 @@ class OwnLink(Link):
     def stale(self) -> bool:
         """Whether the idle connection is known to be of no more use. Never waits."""
 
+    def recover(self) -> bool:
+        """Undo an operation that failed, if the link can then serve another. Never waits."""
+        return False
+
     @abstractmethod
     def close(self) -> None:
         """Close the connection. Never waits for the server, and never raises."""
@@ -76,7 +80,7 @@ class Pool(Source):
             raise
 
     async def give(self, link: OwnLink, sound: bool) -> None:
-        if sound:
+        if sound or link.recover():
             self._idle.append(link)
         else:
             link.close()

@@ -157,8 +157,9 @@ class Statements(ABC):
     def move_head_sql(self) -> str:
         """Replace a live head that has the expected revision."""
         return (
-            f"UPDATE {self.heads}{self.by_primary_key} SET revision = :revision, start_number = :start, "
-            f"end_number = :end, listed = :listed, meta = :meta, expires_ms = {self.now} + :ttl "
+            f"UPDATE {self.heads}{self.by_primary_key} SET revision = :revision, "
+            "start_number = :start, end_number = :end, listed = :listed, meta = :meta, "
+            f"expires_ms = {self.now} + :ttl "
             f"WHERE {OWNER} AND revision = :expected AND {self.live}"
         )
 

@@ -80,15 +80,11 @@ class _Link(OwnLink):
 
     async def commit(self, statement: Statement, *, erased: bool = False) -> None:
         self._execute(statement.sql)
-        try:
+        with suppress(OSError, sqlite3.Error):  # the commit stands, and a later one tidies up
             if erased or os.stat(self._log).st_size > _LOG_BYTES:
                 self._checkpoint()
             if erased:
                 self._truncate_log()
-        except (OSError, sqlite3.Error):
-            # The commit stands, and a new connection tidies up after a later one.
-            self._inode = -1
-            self._connection.rollback()
         self._stop_writing()
 
     def _checkpoint(self) -> None:
@@ -110,11 +106,12 @@ class _Link(OwnLink):
         A truncating checkpoint would do the same, but cannot run under the write lock.
         """
         self._execute("PRAGMA journal_size_limit = 0").fetchall()
-        self._execute("BEGIN IMMEDIATE")
-        [(version,)] = self._execute("PRAGMA user_version")
-        self._execute(f"PRAGMA user_version = {version}")
-        self._execute("COMMIT")
-        self._execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}").fetchall()
+        try:
+            with self._connection:
+                [(version,)] = self._execute("BEGIN IMMEDIATE").execute("PRAGMA user_version")
+                self._execute(f"PRAGMA user_version = {version}")
+        finally:
+            self._execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}").fetchall()
 
     def _stop_writing(self) -> None:
         if self._writing:
@@ -128,12 +125,19 @@ class _Link(OwnLink):
         except OSError:
             return True
 
-    def close(self) -> None:
-        del self._execute  # a cursor left mid-query would keep the connection's locks
-        with suppress(sqlite3.Error):
+    def recover(self) -> bool:
+        # Worth keeping: on a full disk, a new connection could not even read.
+        try:
+            self._execute("")  # a cursor left mid-query would keep its lock
             self._connection.rollback()
+        except sqlite3.Error:
+            return False
+        finally:
+            self._stop_writing()
+        return True
+
+    def close(self) -> None:
         self._connection.close()
-        self._stop_writing()
 
 
 class _FilePool(Pool):
