@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from chatkeep import ChatMemory, ConfigError, Message, MessageWindow, TurnWindow, aio
@@ -72,6 +73,32 @@ def test_repeated_questions_and_reused_ids_are_all_stored(store):
     for question in ("yes", "yes", HumanMessage("a", id="1"), HumanMessage("b", id="1")):
         ask(agent, question)
     assert transcript(store)[::2] == ["yes", "yes", "a", "b"]
+
+
+def test_a_cached_reply_is_stored_each_time(store):
+    cached = FakeMessagesListChatModel(responses=[AIMessage("Hi", id="cached")])
+    agent = create_agent(cached, middleware=[ChatkeepMiddleware(store)])
+    for _ in range(2):
+        ask(agent, "Hello")
+    assert stored(store) == ["Hello", "Hi"] * 2
+
+
+def test_a_system_message_in_each_input_is_stored_once(store, saver, model):
+    agent, constant = small_agent(store, saver=saver), SystemMessage("Be kind.")
+    ask(agent, constant, "one")
+    ask(agent, "two", constant)
+    ask(agent, SystemMessage("Be kind."), "three")
+    assert model.heard("system") == [SYSTEM, "Be kind."]
+    assert transcript(store)[:2] == ["Be kind.", "one"]
+    assert transcript(store)[3::2] == ["two", "three"]
+
+
+def test_an_agent_inside_a_larger_graph_adds_nothing_twice(store):
+    graph = StateGraph(MessagesState).add_node("agent", small_agent(store)).add_edge(START, "agent")
+    outer, cities = graph.compile(checkpointer=InMemorySaver()), ["Oslo", "Rome", "Bern", "Riga"]
+    for city in cities:
+        ask(outer, f"Weather in {city}?")
+    assert transcript(store) == [line for city in cities for line in weather_turn(city)]
 
 
 def test_streaming_shows_only_the_new_reply(store, saver):

@@ -1,6 +1,6 @@
 import pytest
 from llama_index.core.chat_engine import SimpleChatEngine
-from llama_index.core.llms import ChatMessage
+from llama_index.core.llms import ChatMessage, ImageBlock
 from llama_index.core.workflow import Context
 
 from chatkeep import ConfigError, TokenWindow, TurnWindow, WindowOverflowError, aio
@@ -8,7 +8,11 @@ from chatkeep.integrations.llamaindex import ChatkeepMemory
 from tests.integrations.clients import llama_agent, llama_llm
 from tests.integrations.support import stored, transcript, weather_turn
 
-MESSAGES = [ChatMessage("Hi", additional_kwargs={"n": 1}), ChatMessage("Hello", role="assistant")]
+IMAGE = ImageBlock(image=bytes(range(256)), image_mimetype="image/png")
+MESSAGES = [
+    ChatMessage(blocks=[IMAGE], additional_kwargs={"n": 1}),
+    ChatMessage("Hello", role="assistant"),
+]
 
 
 def test_a_chat_engine_keeps_its_history(store, model):

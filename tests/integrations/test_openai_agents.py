@@ -114,3 +114,20 @@ async def test_runs_at_once_lose_nothing(store):
         )
     )
     assert sorted(stored(store)) == questions + [f"You said: {q}" for q in questions]
+
+
+@pytest.mark.parametrize("lands", [False, True])
+async def test_a_resume_whose_write_failed_is_settled_by_the_runner(lands, store):
+    class Failing(ChatkeepSession):
+        async def add_items(self, items):
+            if lands:
+                await super().add_items(items)
+            raise ConnectionError
+
+    agent, session = agents_agent(needs_approval=True), ChatkeepSession(store, "ada")
+    state = (await Runner.run(agent, "Weather in Oslo?", session=session)).to_state()
+    state.approve(state.get_interruptions()[0])
+    with pytest.raises(ConnectionError):
+        await Runner.run(agent, state, session=Failing(store, "ada"))
+    await Runner.run(agent, state, session=session)
+    assert stored(store) == weather_turn("Oslo")

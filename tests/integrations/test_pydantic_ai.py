@@ -3,10 +3,17 @@ from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    Tool,
+)
 from pydantic_ai.capabilities import ProcessHistory
-from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as ToolCallingModel
 
 from chatkeep import ChatMemory, TurnWindow, dialects, open_store
@@ -126,3 +133,19 @@ async def test_what_the_agent_writes_on_a_request_later_is_stored_too(store, mod
     expected = ModelMessagesTypeAdapter.dump_python(result.all_messages(), mode="json")
     assert len(expected[2]["parts"]) == 2
     assert dialects.dump("pydantic_ai", ChatMemory(store, "ada").history()) == expected
+
+
+async def test_the_model_is_sent_files_and_structured_results_as_they_were(store):
+    image, sent = BinaryContent(bytes(range(256)), media_type="image/png"), []
+
+    def look() -> dict:
+        return {"rows": [1, None]}
+
+    def reply(messages, info):
+        sent[:] = messages
+        return ModelResponse([ToolCallPart("look") if len(messages) == 1 else TextPart("Done")])
+
+    agent = Agent(FunctionModel(reply), tools=[look], capabilities=[memory(store)])
+    await agent.run(["See", image], conversation_id="ada")
+    assert sent[0].parts[0].content[1].data == image.data
+    assert sent[2].parts[0].content == {"rows": [1, None]}

@@ -12,7 +12,7 @@ from chatkeep.memory.core import MemoryCore
 from chatkeep.memory.overflow import fitted
 from chatkeep.memory.policies import Policy, TokenWindow
 from chatkeep.memory.turns import is_pinned
-from chatkeep.messages import Message
+from chatkeep.messages import SYSTEM, Message
 from chatkeep.store.contract import AsyncChatMemoryStore, ChatMemoryStore
 from chatkeep.store.ids import MemoryId
 from chatkeep.store.ledger import Edit, View
@@ -68,7 +68,7 @@ class Conversation(MemoryCore):
         """
 
         def change(view: View) -> Edit | None:
-            added = choose(view.messages)
+            added = _without_standing_prompt(choose(view.messages), view.messages)
             if old and view.messages and view.messages[-1].id == old.id:
                 return self._replacing_last(view, [*new, *added])
             return self._arrange(view, added).edit(self._history) if added else None
@@ -131,6 +131,12 @@ class Conversation(MemoryCore):
         await self._ledger.delete(self._key)
 
 
+def _without_standing_prompt(added: Sequence[Message], stored: list[Message]) -> Sequence[Message]:
+    """Frameworks repeat a system prompt at each run with a new id or time, which is no change."""
+    given, standing = ([m.text for m in each if m.traits == SYSTEM] for each in (added, stored))
+    return [m for m in added if m.traits != SYSTEM] if given == standing else added
+
+
 def opener(
     store: AnyStore, policy: Policies, dialect: str, history: bool
 ) -> Callable[[MemoryId], Conversation]:
@@ -150,7 +156,7 @@ def after_newest_stored(
 
     Whatever comes before that one was stored earlier, even if it has been evicted since.
     """
-    places = {identity(message): at for at, message in enumerate(given)}
+    places = {identity(message): at for at, message in enumerate(given) if not is_pinned(message)}
     for message in reversed(stored):
         if (at := places.get(identity(message))) is not None:
             return given[at + 1 :]

@@ -107,9 +107,7 @@ class ChatkeepCapability(AbstractCapability[Any]):
         given = _load(messages[start:])
 
         def choose(stored: list[Message]) -> Sequence[Message]:
-            standing = [message.parts for message in stored if message.traits == SYSTEM]
-            new = given if start else after_newest_stored(given, stored, _identity)
-            return [m for m in new if m.traits != SYSTEM or [m.parts] != standing]
+            return given if start else after_newest_stored(given, stored, _identity)
 
         # The agent writes on a request after the hooks have seen it, to announce a tool, say.
         as_sent = _load(messages[start - 1 : start])[-1:] if start and self._as_saved else []

@@ -58,6 +58,14 @@ def _identity(message: Message) -> tuple[object, str]:
     return _graph_id(message), message.text
 
 
+def _not_yet_stored(
+    new: list[Message], stored: list[Message], saved: set[str | None]
+) -> Sequence[Message]:
+    # A cached reply comes with the id that it had before, so only the unmarked end is searched.
+    start = max((at for at, m in enumerate(stored, 1) if _graph_id(m) in saved), default=0)
+    return after_newest_stored(new, stored[start:], _identity)
+
+
 def _load(message: BaseMessage) -> Message:
     try:
         return dialects.load("langchain", [message])[0]
@@ -74,7 +82,7 @@ async def save(memory: Conversation, state: Mapping[str, Any]) -> None:
     saved = _saved_ids(state)
     new = [_load(message) for message in state["messages"] if message.id not in saved]
     if new:
-        await memory.record(lambda stored: after_newest_stored(new, stored, _identity))
+        await memory.record(lambda stored: _not_yet_stored(new, stored, saved))
 
 
 async def with_window(memory: Conversation, request: ModelRequest[Any]) -> ModelRequest[Any]:
@@ -89,7 +97,7 @@ async def with_window(memory: Conversation, request: ModelRequest[Any]) -> Model
         if asked is not None and own[asked].id in saved.difference(map(_graph_id, stored)):
             # The turn in progress left the store while it was paused.
             return list(map(_load, own[asked:]))
-        return after_newest_stored(new, stored, _identity)
+        return _not_yet_stored(new, stored, saved)
 
     window = messages_from_dict((await memory.prompt(await memory.record(choose)))["messages"])
     if said := [message for message in unsaved or own if not isinstance(message, SystemMessage)]:
