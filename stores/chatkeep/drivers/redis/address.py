@@ -124,7 +124,9 @@ def parse_address(url: str, timeout: float) -> Address:
         raise ConfigError("several hosts need redis+cluster:// or redis+sentinel://")
 
     timeout = min(timeout, as_seconds("socket_timeout", options.get("socket_timeout", timeout)))
-    connection.setdefault("socket_connect_timeout", timeout)
+    connection["socket_connect_timeout"] = min(
+        timeout, connection.get("socket_connect_timeout", timeout)
+    )
     default_port = 26379 if topology == "sentinel" else 6379
     return Address(
         topology=topology,

@@ -31,8 +31,11 @@ class Link:
 
     def __init__(self, address: Address, native: bool, client: Any) -> None:
         self._native, self._wait, self._timeout = native, awaiter(native), address.timeout
+        self._library: Any = redis.asyncio if native else redis
+        self._pool_size, self._borrowed = address.pool_size, client is not None
         self._owned: list[Any] = []
-        self._client = client or self._connect(address, redis.asyncio if native else redis)
+        self._pools: dict[Any, Any] = {}
+        self._client = client if self._borrowed else self._connect(address)
         # redis-py's pools fail when they are empty, and only one of the three kinds can wait.
         self._permits: Any
         if native:
@@ -42,17 +45,17 @@ class Link:
             for _ in range(address.pool_size):
                 self._permits.put(None)
 
-    def _options(self, address: Address, library: Any) -> dict[str, Any]:
+    def _bounds(self) -> dict[str, Any]:
         return {
-            **address.connection,
-            "retry": library.retry.Retry(NoBackoff(), 0),
-            "max_connections": address.pool_size,
+            "retry": self._library.retry.Retry(NoBackoff(), 0),
+            "max_connections": self._pool_size,
+            "socket_connect_timeout": self._timeout,
             # One timer around the exchange costs less than the client's two.
-            "socket_timeout": None if self._native else address.timeout,
+            "socket_timeout": None if self._native else self._timeout,
         }
 
-    def _connect(self, address: Address, library: Any) -> Any:
-        options = self._options(address, library)
+    def _connect(self, address: Address) -> Any:
+        library, options = self._library, self._bounds() | address.connection
         if address.topology == "sentinel":
             # Short, so that one silent sentinel leaves time to ask the others.
             patience = address.timeout / (len(address.hosts) + 1)
@@ -79,49 +82,52 @@ class Link:
 
     async def run_on(self, node: Any, commands: Sequence[Command]) -> list[Any]:
         """Send commands in one round trip. An error that the server gave is among the replies."""
+        pool = self._pool(node)
         if not self._native:
             try:
                 self._permits.get(timeout=self._timeout)
             except Empty:
                 raise NotSentError("every pooled connection stayed busy") from None
             try:
-                return await self._exchange(node, await self._lease(node), commands)
+                return await self._exchange(pool, await self._lease(pool), commands)
             finally:
                 self._permits.put(None)
         connection = None
         try:
             async with asyncio.timeout(self._timeout) as timer, self._permits:
-                connection = await self._lease(node)
+                connection = await self._lease(pool)
                 timer.reschedule(asyncio.get_running_loop().time() + self._timeout)
-                return await self._exchange(node, connection, commands)
+                return await self._exchange(pool, connection, commands)
         except TimeoutError:
             if connection is None:
                 raise NotSentError("no connection became ready in time") from None
             raise exceptions.TimeoutError("the server did not reply in time") from None
 
-    async def _lease(self, node: Any) -> Any:
+    def _pool(self, node: Any) -> Any:
+        if not self._borrowed or self._native:
+            return node
+        # Nothing can interrupt a caller's blocking client, which may have no timeout.
+        return self._pools.get(node) or self._twin(node, node)
+
+    def _twin(self, name: Any, model: Any) -> Any:
+        """A pool of the link's own, whose connections are made as `model` makes them."""
+        options = model.connection_kwargs | self._bounds()
+        pool = self._library.ConnectionPool(connection_class=model.connection_class, **options)
+        return self._pools.setdefault(name, pool)
+
+    async def _lease(self, pool: Any) -> Any:
         try:
-            return await self._acquire(node)
+            return await self._wait(pool.get_connection())  # which replaces a dead one
         except (exceptions.ConnectionError, exceptions.TimeoutError, OSError) as error:
             raise NotSentError(str(error)) from error
 
-    async def _acquire(self, node: Any) -> Any:
-        return await self._wait(node.get_connection())
-
-    async def _release(self, node: Any, connection: Any) -> None:
-        await self._wait(node.release(connection))
-
-    async def _exchange(self, node: Any, connection: Any, commands: Sequence[Command]) -> list[Any]:
+    async def _exchange(self, pool: Any, connection: Any, commands: Sequence[Command]) -> list[Any]:
         wait = self._wait
         replies: list[Any] = []
         reusable = True
         try:
             await wait(connection.send_packed_command(_pack(commands), check_health=False))
-            # A caller's own client may have been made with no timeout.
-            unbounded = not self._native and connection.socket_timeout is None
             for _ in commands:
-                if unbounded and not connection.can_read(self._timeout):
-                    raise exceptions.TimeoutError("the server did not reply in time")
                 try:
                     replies.append(await wait(connection.read_response(disable_decoding=True)))
                 except exceptions.ResponseError as error:
@@ -134,10 +140,12 @@ class Link:
                 if not reusable or len(replies) < len(commands):
                     await wait(connection.disconnect(nowait=True))
             finally:
-                await self._release(node, connection)
+                await wait(pool.release(connection))
 
     async def close(self) -> None:
-        """Close the clients that the link made."""
+        """Close the clients and pools that the link made."""
+        for pool in self._pools.values():
+            await self._wait(pool.disconnect())
         for client in self._owned:
             await self._wait(client.aclose() if self._native else client.close())
 
@@ -147,12 +155,12 @@ class ClusterLink(Link):
 
     _stale = False
 
-    def _connect(self, address: Address, library: Any) -> Any:
-        nodes = [library.cluster.ClusterNode(host, port) for host, port in address.hosts]
+    def _connect(self, address: Address) -> Any:
+        nodes = [self._library.cluster.ClusterNode(host, port) for host, port in address.hosts]
         # The client reads the slot map on its own, outside the link's timer.
-        options = self._options(address, library) | {"socket_timeout": address.timeout}
-        options["max_connections"] += 1
-        self._owned.append(library.RedisCluster(startup_nodes=nodes, **options))
+        options = self._bounds() | address.connection | {"socket_timeout": address.timeout}
+        del options["max_connections"]
+        self._owned.append(self._library.RedisCluster(startup_nodes=nodes, **options))
         return self._owned[0]
 
     async def _map_slots(self) -> None:
@@ -184,19 +192,11 @@ class ClusterLink(Link):
             self._stale = True
         return replies
 
-    async def _acquire(self, node: Any) -> Any:
-        if not self._native:
-            return self._client.get_redis_connection(node).connection_pool.get_connection()
-        connection = node.acquire_connection()
-        try:
-            await connection.connect()
-        except BaseException:
-            node.release(connection)
-            raise
-        return connection
-
-    async def _release(self, node: Any, connection: Any) -> None:
-        (node if self._native else node.redis_connection.connection_pool).release(connection)
+    def _pool(self, node: Any) -> Any:
+        return self._pools.get(node.name) or self._twin(
+            node.name,
+            node if self._native else self._client.get_redis_connection(node).connection_pool,
+        )
 
 
 def _pack(commands: Sequence[Command]) -> list[bytes]:

@@ -1,0 +1,1 @@
+"""Clusters, proxies and other ways in which servers are deployed, started on loopback."""
