@@ -1,63 +1,75 @@
 """Ways to reach beneath a store without touching what is not the kit's."""
 
 import contextlib
+import re
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
-from chatkeep import ChatkeepError
+from chatkeep import ChatkeepError, UnavailableError
 from chatkeep_conformance.clause import NotApplicable
 from chatkeep_conformance.handle import Handle
 from chatkeep_conformance.proxy import HOST, Proxy
 from chatkeep_conformance.target import ON_DISK, PORTS
 from chatkeep_conformance.trial import Trial
 
-_DISCOVERING = ("srv", "cluster", "sentinel")
+_SERVER = re.compile(
+    r"(?P<scheme>[^:]+)://(?P<login>[^?]*@)?(?P<host>\[.*?\]|[^:/?%]+)(?::(?P<port>\d+))?"
+    r"(?P<tail>[/?].*)?"
+)
+_DISCOVERY = re.compile(
+    r"^\w+\+(srv|cluster|sentinel):|://[^/?]*,[^/?@]*([/?]|$)|replicaset=", re.I
+)
 
 
 class Address:
     """A URL that names one server, taken apart."""
 
     def __init__(self, trial: Trial) -> None:
-        if not trial.target.url:
-            raise NotApplicable("a factory hides where its store is")
-        self._scheme, _, rest = trial.target.url.partition("://")
-        location, mark, query = rest.partition("?")
-        self._login, at, location = location.rpartition("@")
-        server, slash, path = location.partition("/")
-        self._login += at
-        self._tail = slash + path + mark + query
-        kind, _, variant = self._scheme.lower().partition("+")
-        host, _, port = (
-            server.rpartition(":") if server.rpartition(":")[2].isdigit() else (server, "", "")
-        )
-        self.host, self.port = host.strip("[]"), int(port or PORTS.get(kind, 0))
-        if not self.host or not self.port or "%" in self.host:
-            raise NotApplicable("the store is not reached over TCP")
-        if variant in _DISCOVERING or "," in server or "replicaset=" in query.lower():
+        url, scheme = trial.target.location, trial.target.scheme
+        if not url:
+            raise NotApplicable("the factory has no url parameter with a default")
+        if _DISCOVERY.search(url):
             raise NotApplicable("the client finds its own servers, so no proxy can stand between")
+        parts = None if scheme in ("memory", *ON_DISK) else _SERVER.fullmatch(url)
+        if not parts or not (parts["port"] or scheme in PORTS):
+            raise NotApplicable("the store is not reached over TCP")
+        self._parts = parts
+        self.host, self.port = parts["host"].strip("[]"), int(parts["port"] or PORTS[scheme])
 
-    def local(self, port: int, login: str | None = None) -> str:
-        """The same URL, on a loopback port."""
-        login = self._login if login is None else f"{login}@"
-        return f"{self._scheme}://{login}{HOST}:{port}{self._tail}"
+    def local(self, port: int, login: str = "", readable: bool = False) -> str:
+        """The same URL on a loopback port. If `readable`, a local MySQL is asked for no TLS."""
+        scheme, tail = self._parts["scheme"], self._parts["tail"] or ""
+        if (
+            readable
+            and scheme.startswith(("mysql", "mariadb"))
+            and self.host == HOST
+            and "ssl" not in tail
+        ):
+            tail += f"{'&' if '?' in tail else '?'}ssl_disabled=true"
+        return f"{scheme}://{login or self._parts['login'] or ''}{HOST}:{port}{tail}"
 
 
 @contextlib.contextmanager
-def proxied(trial: Trial, **options: object) -> Iterator[tuple[Proxy, Handle]]:
+def proxied(trial: Trial, readable: bool = False, **options: Any) -> Iterator[tuple[Proxy, Handle]]:
     """A handle whose connections go through a proxy, which harms none but these."""
     address = Address(trial)
     with Proxy(address.host, address.port) as proxy:
         try:
-            handle = trial.open(url=address.local(proxy.port), **options)
-            handle.get(trial.new_id())
+            url = address.local(proxy.port, readable=readable)
+            handle: Handle = patiently(trial, lambda: trial.open(url=url, **options))
+            patiently(trial, handle.get, trial.new_id())
         except ChatkeepError as error:
-            if any(word in str(error).lower() for word in ("certificate", "ssl", "tls")):
-                raise NotApplicable("the server's certificate does not cover a proxy") from None
+            if any(
+                word in str(error).lower() for word in ("certificate", "ssl", "tls", "insecure")
+            ):
+                raise NotApplicable("the server's TLS settings rule out a proxy") from None
             raise
         before = proxy.requests
-        handle.get(trial.new_id())
+        patiently(trial, handle.get, trial.new_id())
         if proxy.requests == before:
             raise NotApplicable("the client went around the proxy")
         try:
@@ -68,10 +80,22 @@ def proxied(trial: Trial, **options: object) -> Iterator[tuple[Proxy, Handle]]:
             trial.close(handle)
 
 
+def patiently(trial: Trial, call: Callable[..., Any], *args: object) -> Any:
+    """Repeat a call whose short deadline a busy machine may miss, with no fault at work."""
+    give_up = time.monotonic() + trial.profile.patience / 3
+    while True:
+        try:
+            return call(*args)
+        except UnavailableError:
+            if time.monotonic() > give_up:
+                raise
+            trial.sleep(0.05)
+
+
 def is_on_disk(trial: Trial) -> bool:
     """Whether the URL names a local file or folder."""
-    scheme, _, path = (trial.target.url or "").partition("?")[0].partition("://")
-    known = scheme.lower().partition("+")[0] in ON_DISK
+    path = trial.target.location.partition("?")[0].partition("://")[2]
+    known = trial.target.scheme in ON_DISK
     return known or (len(path) > 1 and path.startswith("/") and Path(unquote(path)).exists())
 
 
@@ -79,7 +103,7 @@ def is_on_disk(trial: Trial) -> bool:
 def scratch(trial: Trial) -> Iterator[tuple[Path, str]]:
     """A temporary folder, and the URL of a store of the same kind inside it."""
     with tempfile.TemporaryDirectory(prefix="chatkeep-check-") as folder:
-        scheme = trial.target.scheme or ""
+        scheme = trial.target.location.partition("://")[0].lower()
         try:
             yield Path(folder), url_in(Path(folder), scheme)
         finally:

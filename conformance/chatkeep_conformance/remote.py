@@ -103,7 +103,8 @@ def wander(
 ) -> History:
     """Make random calls, and give their record."""
     racer = Racer(trial.store, f"process{number}-{ids[0][-4:]}")
-    trial.store.run(racer.wander(ids, moves, count))
+    with in_slow_motion(trial.store):
+        trial.store.run(racer.wander(ids, moves, count))
     return racer.history
 
 

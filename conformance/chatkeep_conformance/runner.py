@@ -124,7 +124,7 @@ def inspect_store(target: Target, profile: Profile) -> StoreFacts:
     except (Exception, SystemExit) as error:
         plain = isinstance(error, ChatkeepError | HungError)
         text = printable(str(error)) if plain else f"opening it raised {show_error(error)}"
-        return StoreFacts(target.name, error=scrub(text, target.url or ""))
+        return StoreFacts(target.name, error=scrub(text, target.location))
 
 
 def run_clause(
@@ -143,7 +143,7 @@ def run_clause(
     except HungError as error:
         failure, hung = Failure(str(error), trial.journal.steps()), True
     if failure:
-        failure = replace(failure, problem=scrub(failure.problem, target.url or ""))
+        failure = replace(failure, problem=scrub(failure.problem, target.location))
         result = replace(result, status="fail", reason=failure.problem, failure=failure)
     return replace(result, seconds=time.monotonic() - started), hung
 

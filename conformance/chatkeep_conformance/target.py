@@ -53,14 +53,22 @@ class Target:
     own_folder: Path | None = None
 
     @property
-    def scheme(self) -> str | None:
-        """The URL's scheme."""
-        return scheme_of(self.url) if self.url else None
+    def location(self) -> str:
+        """The URL, or the default of a factory's `url` parameter; else empty."""
+        if self.factory and self.accepts("url"):
+            default = inspect.signature(self.factory).parameters["url"].default
+            return default if isinstance(default, str) and "://" in default else ""
+        return self.url or ""
+
+    @property
+    def scheme(self) -> str:
+        """The location's scheme, less any `+client`."""
+        return self.location.partition("://")[0].partition("+")[0].lower()
 
     @property
     def is_shipped(self) -> bool:
         """Whether the URL names one of chatkeep's own drivers."""
-        return (self.scheme or "").partition("+")[0] in ("memory", *ON_DISK, *PORTS)
+        return not self.factory and self.scheme in ("memory", *ON_DISK, *PORTS)
 
     def accepts(self, option: str) -> bool:
         """Whether `open` takes this option. A factory takes those that it names as parameters."""
@@ -84,9 +92,7 @@ def targets_of(
 ) -> list[Target]:
     """A factory's target, or a URL's for each serializer (by default its own, or else all)."""
     if not isinstance(store, str):
-        if not callable(store):
-            kind = type(store).__name__
-            raise ConfigError(f"give a URL, or a callable that opens the store, not a {kind}")
+        store = _callable(store)
         return [Target(name or getattr(store, "__name__", "factory"), factory=store)]
     scheme = scheme_of(store.strip())
     url, given = take_options(store.strip(), ("serializer", "namespace", "ttl"))
@@ -116,7 +122,14 @@ def load_factory(spec: str) -> Factory:
         sys.path.insert(0, str(Path(module).absolute().parent))
         module = Path(module).stem
     try:
-        factory: Factory = reduce(getattr, attribute.split("."), importlib.import_module(module))  # type: ignore[assignment]
+        found: object = reduce(getattr, attribute.split("."), importlib.import_module(module))
     except (Exception, SystemExit) as error:
         raise ConfigError(f"cannot load the factory: {show_error(error)}") from error
+    return _callable(found)
+
+
+def _callable(factory: object) -> Factory:
+    if not callable(factory):
+        kind = type(factory).__name__
+        raise ConfigError(f"a factory is a callable that opens the store, not a {kind}")
     return factory

@@ -97,6 +97,14 @@ class Trial:
         self._open.append(handle)
         return handle
 
+    def open_blocking(self, **options: Any) -> Handle:
+        """A new handle that threads can use, whichever API is under trial."""
+        if not self.target.factory:
+            return self.open(asynchronous=False, **options)
+        if self.store.asynchronous:
+            raise NotApplicable("it needs a sync handle")
+        return self.open(**options)
+
     def _new_store(self, options: dict[str, Any]) -> Any:
         async def on_loop() -> Any:
             return self.target.open(**options)
@@ -123,10 +131,10 @@ class Trial:
         """Wait, while the background tasks of asyncio handles go on."""
         self.loop.run_until_complete(asyncio.sleep(seconds))
 
-    def race(self, like: Handle, racers: Iterable[Coroutine[Any, Any, None]]) -> None:
+    def race(self, like: Handle | None, racers: Iterable[Coroutine[Any, Any, None]]) -> None:
         """Run racers together: as tasks if `like` is an asyncio handle, or else as threads."""
         coroutines = list(racers)
-        if like.asynchronous:
+        if like and like.asynchronous:
             outcomes = self.loop.run_until_complete(_as_tasks(coroutines))
         else:
             outcomes = _as_threads(coroutines)

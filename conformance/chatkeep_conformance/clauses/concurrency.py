@@ -5,6 +5,7 @@ from typing import Any
 
 from chatkeep import Capability, Message, MessageWindow, ToolCall
 from chatkeep_conformance import remote
+from chatkeep_conformance.access import is_on_disk, scratch
 from chatkeep_conformance.clause import BrokenPromiseError, Group, NotApplicable
 from chatkeep_conformance.handle import Handle, demand_same
 from chatkeep_conformance.racing import (
@@ -44,7 +45,18 @@ def _race_moves(trial: Trial, handles: list[Handle], ids_each_round: int) -> Non
     "Racing calls on one id take effect one at a time, in an order that fits their times."
 )
 def one_id(trial: Trial) -> None:
+    async def slowly(racer: Racer) -> None:
+        for _ in range(12):
+            with in_slow_motion(racer.handle):
+                await racer.wander([memory_id], ["read", "read", "replace"], 1)
+
     _race_moves(trial, _mixed_handles(trial), 1)
+    if not trial.built_in:
+        memory_id = trial.new_id()
+        racers = [Racer(handle, f"client{n}") for n, handle in enumerate(_mixed_handles(trial))]
+        trial.store.run(racers[0].make("replace", memory_id))
+        trial.race(trial.store, map(slowly, racers))
+        demand_linearizable(trial.store, [racer.history for racer in racers])
 
 
 @group.clause("Racing calls on different ids never disturb each other, on a shared handle too.")
@@ -174,6 +186,24 @@ def both_apis(trial: Trial) -> None:
         raise NotApplicable("a factory gives one kind of handle")
     opposite = [trial.open(asynchronous=not trial.store.asynchronous) for _ in range(2)]
     _race_moves(trial, opposite * 2, 2)
+
+
+@group.clause("Handles that open at once on empty storage all succeed, and share it.")
+def first_open(trial: Trial) -> None:
+    if not is_on_disk(trial):
+        raise NotApplicable("needs storage that the kit can make afresh")
+
+    async def open_and_write(url: str, memory_id: str) -> None:
+        trial.open_blocking(url=url).update(memory_id, messages)
+
+    messages = numbered(1)
+    for _ in range(trial.profile.races // 20 + (1 if trial.target.is_shipped else 5)):
+        with scratch(trial) as (_, url):
+            ids = [trial.new_id() for _ in range(6)]
+            trial.race(None, [open_and_write(url, memory_id) for memory_id in ids])
+            reader = trial.open(url=url)
+            for memory_id in ids:
+                reader.expect(memory_id, messages, "after handles opened at once")
 
 
 @group.clause("Processes race as safely as threads, on one id and on many.", Capability.PROCESSES)

@@ -139,7 +139,7 @@ def killed_server(trial: Trial) -> None:
     "A file store's last write, cut at any byte, leaves the old list and takes new writes."
 )
 def torn_write(trial: Trial) -> None:
-    if trial.target.scheme != "file":
+    if trial.target.factory or trial.target.scheme != "file":
         raise NotApplicable("for the file store only")
     memory_id, old, added, later = trial.new_id(), numbered(2), numbered(1, "new"), batch("w", 1, 1)
     with scratch(trial) as (folder, url):

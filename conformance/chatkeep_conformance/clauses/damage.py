@@ -23,7 +23,7 @@ def changed_bytes(trial: Trial) -> None:
     messages = [Message.user(mark.decode()), *numbered(1)]
     damaged = mark[:-1] + b"!"
     if not is_on_disk(trial):
-        with proxied(trial) as (proxy, handle):
+        with proxied(trial, readable=True) as (proxy, handle):
             proxy.swap({mark: damaged, mark.hex().encode(): damaged.hex().encode()})
             handle.update(memory_id, messages)
         if not proxy.replacements:

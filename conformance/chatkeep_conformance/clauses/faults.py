@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from chatkeep import OutcomeUnknownError, UnavailableError
-from chatkeep_conformance.access import proxied
+from chatkeep_conformance.access import patiently, proxied
 from chatkeep_conformance.clause import BrokenPromiseError, Group, NotApplicable
 from chatkeep_conformance.handle import Handle, drive, round_trip
 from chatkeep_conformance.proxy import Fault, Proxy
@@ -29,7 +29,7 @@ class _Sabotage:
         self.proxy = proxy
         self.memory_id = trial.new_id()
         self.victim = Racer(handle, "victim", expects_faults=may_fail)
-        self.rival = Racer(trial.open(asynchronous=False), "rival")
+        self.rival = Racer(trial.open_blocking(), "rival")
 
     def append(self) -> None:
         self.victim.handle.run(self.victim.make("append", self.memory_id))
@@ -93,19 +93,26 @@ def dropped_idle(trial: Trial) -> None:
         trial.journal.counts["faults"] += 3
 
 
-@group.clause("A write whose connection drops before the request arrives lands once, unseen.")
+@group.clause(
+    "A write whose connection drops before the request arrives lands once, unseen.", built_in=True
+)
 def dropped_request(trial: Trial) -> None:
     with proxied(trial) as (proxy, handle):
         _Sabotage(trial, proxy, handle, may_fail=False).repeat("drop_request", trial.profile.faults)
 
 
-@group.clause("A write whose reply is lost lands once, even if another writer came in between.")
+@group.clause(
+    "A write whose reply is lost lands once, even if another writer came in between.", built_in=True
+)
 def lost_reply(trial: Trial) -> None:
     with proxied(trial) as (proxy, handle):
         _Sabotage(trial, proxy, handle, may_fail=False).repeat("drop_reply", trial.profile.faults)
 
 
-@group.clause("A stalled write lands at most once, even if it arrives late, and its error is true.")
+@group.clause(
+    "A stalled write lands at most once, even if it arrives late, and its error is true.",
+    built_in=True,
+)
 def stalled(trial: Trial) -> None:
     with proxied(trial, timeout=_DEADLINE) as (proxy, handle):
         for fault in ("stall_request", "stall_reply"):
@@ -114,12 +121,14 @@ def stalled(trial: Trial) -> None:
 
 
 @group.clause(
-    "On a dead network a call raises the documented error in time, and the store recovers."
+    "On a dead network a call raises the documented error in time, and the store recovers.",
+    built_in=True,
 )
 def deadline(trial: Trial) -> None:
     with proxied(trial, timeout=_DEADLINE) as (proxy, handle):
         memory_id, messages = trial.new_id(), numbered(2)
         trial.store.update(memory_id, messages)
+        patiently(trial, handle.get, memory_id)
         proxy.silence(True)
         started = time.monotonic()
         handle.expect_error(
@@ -130,9 +139,4 @@ def deadline(trial: Trial) -> None:
         trial.journal.counts["faults"] += 1
         proxy.silence(False)
         proxy.cut_all()
-        while True:
-            try:
-                return handle.expect(memory_id, messages, "once the network was back")
-            except UnavailableError:
-                if time.monotonic() - started > trial.profile.patience:
-                    raise
+        patiently(trial, handle.expect, memory_id, messages, "once the network was back")

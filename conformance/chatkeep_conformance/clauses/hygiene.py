@@ -63,12 +63,14 @@ def secrets_kept(trial: Trial) -> None:
             raise BrokenPromiseError("a URL's password is shown", actual=printable(text))
 
 
-@group.clause("A connection that fails raises chatkeep's own error, with no password in it.")
+@group.clause(
+    "A connection that fails raises chatkeep's own error, with no password in it.", built_in=True
+)
 def secrets_in_errors(trial: Trial) -> None:
     address, password = Address(trial), secrets.token_hex(8)
     with socket.socket() as deaf, _logs_of(trial.store.subject) as lines:
         deaf.bind((HOST, 0))  # never listens, so it refuses every connection
-        url = address.local(deaf.getsockname()[1], login=f"someone:{password}")
+        url = address.local(deaf.getsockname()[1], login=f"someone:{password}@")
         try:
             trial.open(url=url, timeout=0.2).get(trial.new_id())
         except ChatkeepError as error:
@@ -119,7 +121,10 @@ def descriptors(trial: Trial) -> None:
     raise BrokenPromiseError(problem, "0", str(leaked))
 
 
-@group.clause("Many callers share a bounded number of connections, and none is left after closing.")
+@group.clause(
+    "Many callers share a bounded number of connections, and none is left after closing.",
+    built_in=True,
+)
 def connections(trial: Trial) -> None:
     callers = 48
     with proxied(trial) as (proxy, handle):
