@@ -32,6 +32,11 @@ class Row:
     durability: str | None
     conformance: Conformance | None = None
 
+    @property
+    def failed(self) -> bool:
+        """Whether a clause failed."""
+        return bool(self.conformance and self.conformance.failed)
+
 
 @dataclass
 class Comparison:
@@ -48,8 +53,7 @@ class Comparison:
     @property
     def exit_status(self) -> int:
         """0 if all went well, 1 if a clause failed, 2 if a store could not be measured."""
-        failed = any(row.conformance and row.conformance.failed for row in self.rows)
-        return 1 if failed else 2 if self.errors else 0
+        return 1 if any(row.failed for row in self.rows) else 2 if self.errors else 0
 
 
 def this_machine() -> str:
