@@ -180,8 +180,13 @@ def parts_from_plain(items: Iterable[dict[str, Any]]) -> tuple[Part, ...]:
     """Parts from their stored form, still to be checked by the message that takes them."""
     parts = []
     for item in items:
-        values = dict(item)
-        if "content" in values:
-            values["content"] = parts_from_plain(values["content"])
-        parts.append(_KINDS[values.pop("type")](**values))
+        if "content" in item:
+            item = {**item, "content": tuple(map(_from_plain, item["content"]))}
+        parts.append(_from_plain(item))
     return tuple(parts)
+
+
+def _from_plain(item: dict[str, Any]) -> Part:
+    values = dict(item)
+    part: Part = _KINDS[values.pop("type")](**values)
+    return part

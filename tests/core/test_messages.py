@@ -193,3 +193,19 @@ def test_a_hostile_pickle_runs_nothing(tmp_path, protocol):
     with pytest.raises(CorruptDataError, match="UnpicklingError"):
         loads(header + payload + b"}", "pickle")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        b"\x80\x05})" + b"\x85" * 10**6 + b"Ns.",
+        b"\x80\x05})" + b"2\x86" * 40 + b"Ns.",
+        b"\x80\x05}r\x00\x00\x00\x04.",
+        b"\x80\x05\x96" + (2**40).to_bytes(8, "little") + b".",
+    ],
+    ids=["deep key", "shared key", "huge memo", "huge bytearray"],
+)
+def test_a_pickle_that_names_no_class_cannot_crash_the_reader(payload):
+    header = b'{"chatkeep":1,"serializer":"pickle","crc32":"%08x","data":' % crc32(payload)
+    with pytest.raises(CorruptDataError):
+        loads(header + payload + b"}", "pickle")

@@ -44,6 +44,7 @@ class StoreOptions(TypedDict, total=False):
     create_schema: bool | None  # False runs no DDL
     timeout: float | timedelta | None  # each call's deadline: 30 seconds
     cache_bytes: int | None  # the bound on decoded windows kept in this process: 128 MiB
+    encryption_keys: str | None  # "id:base64", with commas between; the first encrypts
     client: Any  # the caller's own engine or client, which is never closed for them
     driver: DriverFactory | None  # serves the URL in place of its scheme's driver
 
@@ -81,6 +82,10 @@ def _assemble(url: object, given: dict[str, Any], runtime: Runtime) -> tuple[Eng
         asynchronous=runtime is not BLOCKING,
     )
     driver = options.get("driver", make_driver)(settings)
+    if "encryption_keys" in options:
+        from chatkeep.encryption import EncryptingDriver, Keyring  # an extra
+
+        driver = EncryptingDriver(driver, settings.namespace, Keyring(options["encryption_keys"]))
     if settings.asynchronous and driver.blocking:
         from chatkeep.store.asyncio_runtime import ThreadedDriver
 
