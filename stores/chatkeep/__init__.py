@@ -1,6 +1,7 @@
 """chatkeep keeps LLM conversations: one contract, any database, prompts that are fit to send."""
 
 from chatkeep import aio, dialects, serializers
+from chatkeep.config import Config, load_config
 from chatkeep.errors import (
     ChatkeepError,
     ConfigError,
@@ -58,6 +59,7 @@ __all__ = [
     "ChatMemory",
     "ChatMemoryStore",
     "ChatkeepError",
+    "Config",
     "ConfigError",
     "ConflictError",
     "CorruptDataError",
@@ -97,6 +99,7 @@ __all__ = [
     "aio",
     "dialects",
     "estimate_tokens",
+    "load_config",
     "open_store",
     "serializers",
 ]

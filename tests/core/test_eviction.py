@@ -298,3 +298,14 @@ def test_windows_agree_with_langchain4j(store):
             assert dialects.dump("openai_chat", memory.messages()) == system + rest, (number, index)
             compared += 1
     assert compared > 2000
+
+
+def test_a_request_to_try_again_does_not_evict_its_question(store):
+    memory = ChatMemory(store, "id", TurnWindow(1), dialect="pydantic_ai")
+    retry = {"part_kind": "retry-prompt", "content": "Again", "tool_name": None}
+    memory.add(*chat("U A"), {"kind": "request", "parts": [retry]})
+    assert memory.prompt("openai_chat")["messages"] == [
+        {"role": "user", "content": "U"},
+        {"role": "assistant", "content": "A"},
+        {"role": "user", "content": "Again"},
+    ]

@@ -83,6 +83,13 @@ def _read_block(block: Item) -> Part | None:
     return None
 
 
+def _is_feedback(blocks: list[Item], located: Located) -> bool:
+    """Whether a request only asks the model to try its answer again, and so starts no turn."""
+    kinds = {block["part_kind"] for block in blocks}
+    has_results = any(isinstance(part, ToolResult) for _, part in located)
+    return bool(kinds) and kinds <= {"retry-prompt", "retry-feedback"} and not has_results
+
+
 def _lone_text(blocks: list[Any]) -> Any:
     return blocks[0] if len(blocks) == 1 and isinstance(blocks[0], str) else blocks or ""
 
@@ -106,6 +113,8 @@ class PydanticAI(Dialect):
         system = [isinstance(part, Text) and part.system for _, part in located]
         if role == "assistant" and any(system):
             raise MalformedError("a response cannot hold a system prompt")
+        if role == "user" and _is_feedback(body["parts"], located):
+            return "tool", located
         return "system" if system and all(system) else role, located
 
     def _read_prompt(self, content: object, path: Path) -> Located:
