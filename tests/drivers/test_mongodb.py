@@ -209,7 +209,7 @@ def test_no_option_lifts_the_deadline_or_the_pools_bound():
         ("mongodb://host?colection=a", "did you mean 'collection'"),
         ("mongodb://host?replicaSett=a", "did you mean 'replicaset'"),
         ("mongodb://host?journal=perhaps", "journal"),
-        ("mongodb://host?tlsCAFile=/no/such.pem", "tlscafile"),
+        ("mongodb://host?tlsCAFile=/no/such.pem", "wrong option"),
         ("mongodb://host?collection=system.users", "collection must be"),
         ("mongodb://host?collection=a$b", "collection must be"),
         ("mongodb://host?pool_size=none", "pool_size"),

@@ -66,6 +66,14 @@ def test_each_operation_is_one_round_trip(server, url):
         assert proxy.requests - before == 7
 
 
+def test_a_large_commit_gets_longer_to_reply(own_server, own_admin):
+    with open_raw(own_server.url, timeout=1) as driver:
+        driver.write("warm", None)
+        own_admin.client_pause(1500, all=False)
+        head = driver.write("a", None, [bytes(2**20)] * 40)
+    assert own_admin.hget("chatkeep:default:a", "revision") == head.revision.encode()
+
+
 def test_a_pinned_frame_far_below_the_rest_costs_no_walk(own_server, own_admin):
     with open_raw(own_server.url) as driver:
         driver.write("a", None, [b"pinned"])

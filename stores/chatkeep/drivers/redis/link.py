@@ -20,6 +20,8 @@ from chatkeep.drivers.redis.address import Address
 Command = tuple[bytes | int, ...]
 
 _REDIRECTS = 5
+# A request gets a second more for each of these, as sending it again would only add to the delay.
+_BYTES_A_SECOND = 8 * 1024 * 1024
 
 
 class NotSentError(Exception):
@@ -82,22 +84,25 @@ class Link:
 
     async def run_on(self, node: Any, commands: Sequence[Command]) -> list[Any]:
         """Send commands in one round trip. An error that the server gave is among the replies."""
-        pool = self._pool(node)
+        pool, pieces = self._pool(node), _pack(commands)
+        extra = sum(map(len, pieces)) // _BYTES_A_SECOND
         if not self._native:
             try:
                 self._permits.get(timeout=self._timeout)
             except Empty:
                 raise NotSentError("every pooled connection stayed busy") from None
             try:
-                return await self._exchange(pool, await self._lease(pool), commands)
+                return await self._exchange(
+                    pool, await self._lease(pool), pieces, len(commands), extra
+                )
             finally:
                 self._permits.put(None)
         connection = None
         try:
             async with asyncio.timeout(self._timeout) as timer, self._permits:
                 connection = await self._lease(pool)
-                timer.reschedule(asyncio.get_running_loop().time() + self._timeout)
-                return await self._exchange(pool, connection, commands)
+                timer.reschedule(asyncio.get_running_loop().time() + self._timeout + extra)
+                return await self._exchange(pool, connection, pieces, len(commands), 0)
         except TimeoutError:
             if connection is None:
                 raise NotSentError("no connection became ready in time") from None
@@ -121,13 +126,17 @@ class Link:
         except (exceptions.ConnectionError, exceptions.TimeoutError, OSError) as error:
             raise NotSentError(str(error)) from error
 
-    async def _exchange(self, pool: Any, connection: Any, commands: Sequence[Command]) -> list[Any]:
+    async def _exchange(
+        self, pool: Any, connection: Any, pieces: list[bytes], count: int, extra: int
+    ) -> list[Any]:
         wait = self._wait
         replies: list[Any] = []
         reusable = True
         try:
-            await wait(connection.send_packed_command(_pack(commands), check_health=False))
-            for _ in commands:
+            await wait(connection.send_packed_command(pieces, check_health=False))
+            if extra:
+                connection.can_read(extra)
+            for _ in range(count):
                 try:
                     replies.append(await wait(connection.read_response(disable_decoding=True)))
                 except exceptions.ResponseError as error:
@@ -137,7 +146,7 @@ class Link:
             return replies
         finally:
             try:
-                if not reusable or len(replies) < len(commands):
+                if not reusable or len(replies) < count:
                     await wait(connection.disconnect(nowait=True))
             finally:
                 await wait(pool.release(connection))
