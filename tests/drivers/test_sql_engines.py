@@ -5,7 +5,7 @@ import logging
 import time
 
 import pytest
-from sqlalchemy import create_engine, event, text
+from sqlalchemy import AsyncAdaptedQueuePool, create_engine, event, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from chatkeep import ChatMemory, ConfigError, MessageWindow, UnavailableError, aio, open_store
@@ -67,7 +67,8 @@ def test_every_operation_works_on_a_blocking_engine(url, backend, client, engine
 @pytest.mark.parametrize(("backend", "client"), ASYNCIO)
 def test_every_operation_works_on_an_async_engine(url, backend, client):
     async def main():
-        engine = create_async_engine(engine_url(url, client), pool_size=2, max_overflow=0)
+        pool = {"poolclass": AsyncAdaptedQueuePool, "pool_size": 2, "max_overflow": 0}
+        engine = create_async_engine(engine_url(url, client), **pool)
         place = f"{backend}://?table={unique('t')}"
         async with aio.open_store(place, client=engine) as store:
             await store.update_messages(KEY, MANY)

@@ -50,7 +50,8 @@ def mariadb() -> Iterator[Server]:
         url = f"mariadb://root:{password}@{HOST}:{port}/chatkeep"
         process = sandbox.start(
             [
-                *(build.usr / "sbin/mariadbd", *common, f"--init-file={accounts}"),
+                build.usr / "sbin/mariadbd",
+                *(*common, f"--init-file={accounts}"),
                 *(f"--bind-address={HOST}", f"--port={port}", "--socket=mariadb.sock"),
             ],
             lambda: ping(url),

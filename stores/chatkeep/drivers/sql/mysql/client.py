@@ -28,14 +28,14 @@ def open_pool(settings: DriverSettings, size: int) -> Pool:
 
 class _Link(OwnLink):
     def __init__(self, arguments: dict[str, Any], timeout: float) -> None:
-        self._connection: Any = pymysql.connect(
+        self._connection = pymysql.connect(
             **arguments, charset="utf8mb4", autocommit=True, client_flag=CLIENT.MULTI_STATEMENTS
         )
         self._cursor = self._connection.cursor()
         # The server gives up first, so that the outcome is known.
         patience = max(whole_seconds(timeout * 0.8) - 1, 1)
         try:
-            self._select = watch(self._connection._sock.fileno()).select
+            self._select = watch(self._connection._sock.fileno()).select  # type: ignore[attr-defined]
             self._cursor.execute(
                 "SELECT @@max_allowed_packet; "
                 "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "
