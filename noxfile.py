@@ -64,3 +64,31 @@ def thorough(session):
     """Run the kit's thorough profile on every backend."""
     session.install("-e", ".[conformance]")
     session.run("chatkeep", "check", "--all", "--profile", "thorough", *session.posargs)
+
+
+@nox.session
+def containers(session):
+    """Run the kit on all four servers through testcontainers. `-- --official` pulls images."""
+    session.install("-e", ".[conformance]")
+    session.run("python", "docker/check.py", *session.posargs)
+
+
+@nox.session(venv_backend="virtualenv")
+def models(session):
+    """Run the tests that download real tokenizers, an embedder and a small language model."""
+    session.install("-e", ".[test]", "torch==2.13.0", "transformers")
+    session.run("pytest", "-m", "model", "tests/models", *session.posargs)
+
+
+@nox.session
+def fuzz(session):
+    """Fuzz each of our readers for 30 seconds, or for `-- --seconds N`."""
+    session.install("-e", ".[backends,recall]", "atheris")
+    session.run("python", "-m", "fuzz", *session.posargs)
+
+
+@nox.session
+def benchmarks(session):
+    """Time chatkeep against its peers and the bare clients. Run it on an idle machine."""
+    session.install("-e", ".[conformance]", "-r", "benchmarks/requirements.txt")
+    session.run("python", "-m", "benchmarks", *session.posargs)
