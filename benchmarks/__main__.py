@@ -24,6 +24,7 @@ SECTIONS = {
     "processes": "processes:processes",
     "growth": "growth:growth",
     "width": "width:width",
+    "commands": "commands:commands",
     "imports": "commands:imports",
     "million": "growth:million",
 }

@@ -19,10 +19,11 @@ _TURN_TARGETS = {
 
 def markdown(records, machine):
     """A summary of each section, then every contender's own figures."""
-    summaries = {"processes": _figures, "growth": _pairs, "million": _pairs, "width": _pairs}
+    summaries = dict.fromkeys(("turn", "cold", "asyncio"), _standings)
+    summaries |= {"processes": _figures, "imports": _shares}
     parts = ["# Benchmarks", "\n".join(f"- {name}: {fact}" for name, fact in machine.items())]
     for section, found in _grouped(records, lambda record: record.section).items():
-        summary = _figures if section == "imports" else summaries.get(section, _standings)
+        summary = summaries.get(section, _pairs)
         parts += [f"## {section}", _table(summary(found))]
         if summary is _standings:
             parts.append(_table(_figures(found)))
@@ -78,6 +79,13 @@ def _pairs(records):
     for small, large in _grouped(records, lambda record: (record.backend, record.case)).values():
         row = {"Backend": small.backend, "Case": small.case, "Small": _shown(small)}
         yield row | {"Large": _shown(large), "Ratio": f"{_cost(large) / _cost(small):,.2f}x"}
+
+
+def _shares(records):
+    (peer,) = (record for record in records if record.kind == "peer")
+    for record in records:
+        share = f"{_cost(record) / _cost(peer):.3f}"
+        yield {"Case": record.case, "Median": _shown(record), "Of the peer's import": share}
 
 
 def _cost(record):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import count
@@ -117,6 +118,14 @@ def test_a_store_that_cannot_be_opened_does_not_stop_the_others(run, server, tmp
     assert re.search(r"memory +pickle +not run", out)
     assert "Could not measure redis" in page.read_text("utf-8")
     assert "hunter2" not in out + err + page.read_text("utf-8")
+
+
+def test_without_plyvel_the_other_embedded_backends_are_compared(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "plyvel", None)
+    status, out, err = run("--no-conformance", "--turns=1", "--serializer=json", "--format=json")
+    assert status == 0
+    assert [row["store"] for row in json.loads(out)["rows"]] == ["memory", "sqlite", "file"]
+    assert "Leaving out leveldb" in err
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 
 from chatkeep import ChatkeepError, ConfigError
 from chatkeep_conformance import session
@@ -38,6 +39,10 @@ def compare_stores(
     workload = workload or built_in_workload()
     plan = Plan.of("quick", (), _listed(serializers), False, None, None)
     jobs = jobs_for(_listed(urls), (), _listed(backends), False)
+    others = [job for job in jobs if job.source != "leveldb"]
+    if others and others != jobs and not find_spec("plyvel"):  # few platforms have its wheel
+        progress("Leaving out leveldb, which needs chatkeep[leveldb]")
+        jobs = others
     comparison = Comparison(
         workload.name, len(workload.conversations), workload.messages, threads, this_machine()
     )
