@@ -16,6 +16,7 @@ from chatkeep.store.driver import Frame, Head, Span
 PIECE_BYTES = 1024 * 1024
 STAMP_DIGITS = 8
 REMEMBERED_STAMPS = 32
+SEALED = b"sealed1 "  # starts a head or frame that is encrypted
 
 # What a record is. Only the first two are part of the transcript.
 TURN_START = "u"
@@ -102,6 +103,8 @@ def unpack_head(head: Head) -> Meta:
                 return _decode_meta(body)
     except (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
         raise CorruptDataError("its head is damaged") from error
+    if head.meta[: len(SEALED)] == SEALED:
+        raise CorruptDataError("it is encrypted; open the store with encryption_keys")
     raise CorruptDataError("its head is damaged")
 
 
