@@ -18,6 +18,10 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class _NoStoreError(ConfigError):
+    pass
+
+
 STORE_HELP = "A store's URL, or a TOML file. By default, $CHATKEEP_URL or $CHATKEEP_CONFIG."
 
 StoreName = Annotated[
@@ -54,15 +58,20 @@ def opened(name: str | None, namespace: str | None, *, create: bool = False) -> 
     """The store, for a command that applies no policy. What is missing is made only if asked."""
     # A policy's functions may be in an application that is not importable from here.
     config = configured(name, namespace, policy="none", create_schema=None if create else False)
-    return config.open_store()
+    try:
+        return config.open_store()
+    except ConfigError as error:
+        # Every driver names the option when what it would have created is missing.
+        if not create and "create_schema is" in str(error):
+            raise _NoStoreError(
+                f"there is no store yet, and this command makes none: {error}"
+            ) from error
+        raise
 
 
 def opened_target(name: str | None, namespace: str | None, dry_run: bool) -> Store:
     """The store to write to. In a dry run, an empty one stands in for one not yet made."""
     try:
         return opened(name, namespace, create=not dry_run)
-    except ConfigError as error:
-        # Every driver names the option when what it would have created is missing.
-        if dry_run and "create_schema is" in str(error):
-            return Config(url="memory://").open_store()
-        raise
+    except _NoStoreError:
+        return Config(url="memory://").open_store()

@@ -38,6 +38,9 @@ def copy(
         bool,
         typer.Option("--prune", help="Erase earlier copies of what the source has since deleted."),
     ] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Compare revisions only, to catch up in less time.")
+    ] = False,
     dry_run: DryRun = False,
     workers: Annotated[
         int, typer.Option(min=1, max=64, help="How many memories to move at once.")
@@ -64,6 +67,7 @@ def copy(
                 ids=id or None,
                 overwrite=overwrite,
                 prune=prune,
+                quick=quick,
                 dry_run=dry_run,
                 workers=workers,
                 progress=progress,
@@ -200,4 +204,4 @@ def import_(
             )
 
         report = run_and_report("Importing", run, format, dry_run=dry_run)
-    raise typer.Exit(int(not report.ok))
+    raise typer.Exit(0 if report.ok and report.counts else 1)  # a failed export leaves no memories

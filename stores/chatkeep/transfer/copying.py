@@ -7,11 +7,13 @@ from chatkeep.errors import ConfigError, ConflictError
 from chatkeep.store.backup import Backup
 from chatkeep.store.builtin import Store
 from chatkeep.store.contract import ChatMemoryStore
+from chatkeep.store.engine import Engine
+from chatkeep.store.format import unpack_head
 from chatkeep.store.ids import MemoryId
 from chatkeep.transfer.overlap import WORKERS, overlapped, workers_for
 from chatkeep.transfer.placing import FAULTS_OF_ONE, Origin, Placer
 from chatkeep.transfer.report import Outcome, Progress, Report, Status, tally
-from chatkeep.transfer.stores import chosen_ids, fingerprint, forget, require_stores, take
+from chatkeep.transfer.stores import chosen_ids, fingerprint, forget, head_of, require_stores, take
 
 # A delete cannot be made to depend on a revision, but a write of this can.
 _ERASED = Backup(messages=[], window=[], ttl=0.001)
@@ -24,6 +26,7 @@ def copy(
     ids: Iterable[MemoryId] | None = None,
     overwrite: bool = False,
     prune: bool = False,
+    quick: bool = False,
     window_only: bool = False,
     dry_run: bool = False,
     workers: int = WORKERS,
@@ -33,6 +36,7 @@ def copy(
 
     A different conversation in the target is left alone, unless `overwrite`. With `prune`, earlier
     copies that nobody has written to follow their source when it is deleted or begun again.
+    With `quick`, a copy of the current revision is trusted, and not compared again.
     """
     require_stores(source, target)
     mark = fingerprint(source)
@@ -55,12 +59,14 @@ def copy(
             check = partial(_check_source_of, source, target, placer)
             candidates = target.memory_ids() if ids is None else keys
             yield from filter(None, overlapped(check, candidates, threads))
-        yield from overlapped(partial(_copy_one, source, placer), keys, threads)
+        yield from overlapped(partial(_copy_one, source, placer, quick), keys, threads)
 
     return tally(outcomes(), progress)
 
 
-def _copy_one(source: ChatMemoryStore, placer: Placer, key: str) -> Outcome:
+def _copy_one(source: ChatMemoryStore, placer: Placer, quick: bool, key: str) -> Outcome:
+    if quick and _is_current(source, placer, key):
+        return Outcome(key, Status.UNCHANGED)
     try:
         backup = take(source, key)
     except FAULTS_OF_ONE as error:
@@ -68,10 +74,22 @@ def _copy_one(source: ChatMemoryStore, placer: Placer, key: str) -> Outcome:
     return placer.place(key, backup) if backup else Outcome(key, Status.GONE)
 
 
+def _is_current(source: ChatMemoryStore, placer: Placer, key: str) -> bool:
+    if not (isinstance(source, Store) and isinstance(placer.target, Store)):
+        return False
+    try:
+        copied = head_of(placer.target, key)
+        if not copied or not (original := head_of(source, key)):
+            return False
+        return unpack_head(copied).origin == str(Origin(placer.source, original.revision))
+    except FAULTS_OF_ONE:  # the full comparison will report it
+        return False
+
+
 def _check_source_of(source: Store, target: Store, placer: Placer, key: str) -> Outcome | None:
     """Report, or erase, the target's memory if it is a copy of one that has since been deleted."""
     try:
-        if source.get_messages(key) or take(source, key) or not (present := take(target, key)):
+        if head_of(source, key) or take(source, key) or not (present := take(target, key)):
             return None
         origin = Origin.of(present)
         if not origin or origin.source != placer.source:
@@ -81,7 +99,6 @@ def _check_source_of(source: Store, target: Store, placer: Placer, key: str) -> 
     except FAULTS_OF_ONE:  # it is damaged, or was just written to: either way, not ours to erase
         return None
     finally:
-        forget(source, key)
         forget(target, key)
     return Outcome(key, Status.PRUNED if placer.prune else Status.STALE)
 
@@ -90,7 +107,10 @@ def rewrite(store: Store, *, workers: int = WORKERS, progress: Progress | None =
     """Store every memory again as it is, with the store's serializer and newest encryption key."""
     if not isinstance(store, Store):
         raise ConfigError("only a store from chatkeep.open_store can be rewritten")
-    work = partial(_rewrite_one, store)
+    # The store's own ttl would give an expiry to memories that have none.
+    engine = store.engine
+    lasting = Store(Engine(engine.link, engine.runtime, engine.codec, None, 0), store.namespace)
+    work = partial(_rewrite_one, lasting)
     return tally(overlapped(work, store.memory_ids(), workers_for(workers)), progress)
 
 
@@ -103,6 +123,4 @@ def _rewrite_one(store: Store, key: str) -> Outcome:
         return Outcome(key, Status.CONFLICT, "it was written to meanwhile; run this again")
     except FAULTS_OF_ONE as error:
         return Outcome(key, Status.FAILED, str(error))
-    finally:
-        forget(store, key)
     return Outcome(key, Status.UPDATED)

@@ -1,6 +1,7 @@
 """Writing memories to a file."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +22,8 @@ from chatkeep.transfer.report import Outcome, Progress, Report, Status, tally
 from chatkeep.transfer.stores import chosen_ids, conversation_of, require_stores, take
 
 _LOSSES_SHOWN = 3
+# What JSON lets stand, but a terminal would obey or a reader take for the end of a line.
+_ACTIVE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
 def export(
@@ -47,6 +50,7 @@ def export(
         stream.write(b"[" if array else b"")
         for outcome, line in overlapped(work, keys, workers_for(WORKERS, store)):
             if line:
+                line = _ACTIVE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), line)
                 stream.write(separator + line if array else line + b"\n")
                 separator = b",\n"
             yield outcome

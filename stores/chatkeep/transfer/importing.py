@@ -28,7 +28,7 @@ def import_file(
     store: ChatMemoryStore,
     *,
     dialect: str | None = None,
-    memory_id: MemoryId | None = None,
+    memory_id: "MemoryId | None" = None,
     overwrite: bool = False,
     window_only: bool = False,
     dry_run: bool = False,
@@ -46,7 +46,7 @@ def import_file(
 def read_file(
     file: str | os.PathLike[str] | IO[bytes],
     dialect: str | None = None,
-    memory_id: MemoryId | None = None,
+    memory_id: "MemoryId | None" = None,
 ) -> Iterator[Found]:
     """What `import_file` finds, one record at a time, with no store involved."""
     if dialect is not None:

@@ -44,7 +44,8 @@ def encode(key: str, backup: Backup) -> bytes:
 
 def decode(data: dict[str, Any]) -> Backup:
     """The memory in a parsed line. Its `ttl` is not positive if it has expired since."""
-    require_known_version(data[MARK])
+    if type(data[MARK]) is int:
+        require_known_version(data[MARK])
     try:
         line = msgspec.convert(data, _Line, str_keys=True)
     except (msgspec.ValidationError, UnicodeError) as error:

@@ -8,6 +8,8 @@ from chatkeep.messages import Message
 from chatkeep.store.backup import Backup
 from chatkeep.store.builtin import Store
 from chatkeep.store.contract import ChatMemoryStore
+from chatkeep.store.driver import Head, Snapshot
+from chatkeep.store.engine import PAST_EVERY_FRAME
 from chatkeep.store.ids import MemoryId, key_of
 from chatkeep.store.plain import PlainLedger, _marked
 from chatkeep.store.runtime import run_blocking
@@ -65,6 +67,13 @@ def take(store: ChatMemoryStore, key: str) -> Backup | None:
         return store.backup(key)
     finally:
         forget(store, key)
+
+
+def head_of(store: Store, key: str) -> Head | None:
+    """A memory's head, if it has anything: one round trip, with no message read."""
+    link = store.engine.link
+    loaded = run_blocking(link.call(link.deadline(), link.driver.load, key, None, PAST_EVERY_FRAME))
+    return loaded.head if isinstance(loaded, Snapshot) and loaded.head.listed else None
 
 
 def forget(store: Store, key: str) -> None:

@@ -1,6 +1,7 @@
 """Reading the live stores of other libraries, without changing them."""
 
 import json
+import sqlite3
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib import import_module
@@ -42,8 +43,11 @@ def read(system: str, url: str, name: str | None) -> Iterator[Found]:
     system = system.lower().replace("_", "-")
     if system not in _SYSTEMS:
         raise unknown_name("system", system, _SYSTEMS)
-    for rows in grouped(_rows(system, url.strip(), name)):
-        yield _conversation(rows, _SYSTEMS[system][0])
+    try:
+        for rows in grouped(_rows(system, url.strip(), name)):
+            yield _conversation(rows, _SYSTEMS[system][0])
+    except sqlite3.Error as error:  # a full disk, or a column of order that holds no numbers
+        raise UnavailableError(f"the source's rows cannot be put in order: {error}") from error
 
 
 def _rows(system: str, url: str, name: str | None) -> Iterator[Row]:
@@ -91,7 +95,8 @@ def _messages_in(row: Any, dialect: str) -> list[Message]:
     if data is None and dialect == "langchain4j":  # which reads null as no messages
         return []
     messages = dialects.load(dialect, data if isinstance(data, list) else [data])
-    if row.created_at is None:
+    try:
+        created_at = datetime.fromtimestamp(row.created_at, UTC)
+    except (TypeError, ValueError, OverflowError, OSError):  # it has no time, or an absurd one
         return messages
-    created_at = datetime.fromtimestamp(row.created_at, UTC)
     return [replace(message, created_at=created_at) for message in messages]

@@ -7,6 +7,8 @@ from time import time
 from typing import Any
 
 from redis import Redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from chatkeep.drivers.redis.address import parse_address
 from chatkeep.errors import ConfigError
@@ -31,7 +33,8 @@ def rows(system: str, url: str, name: str | None) -> Iterator[Row]:
         raise ConfigError("import from each primary in turn, by a plain redis:// URL")
     prefixes = _PREFIXES[system] if name is None else (name,)
     has_any = False
-    with Redis(*address.hosts[0], socket_timeout=address.timeout, **address.connection) as client:
+    settings: dict[str, Any] = {"socket_timeout": address.timeout, "retry": Retry(NoBackoff(), 1)}
+    with Redis(*address.hosts[0], **settings | address.connection) as client:
         for prefix in prefixes:
             before, after = (f"{prefix}:", ":messages") if "agents" in system else (prefix, "")
             for memory_id, value, expiry in _values(client, before.encode(), after.encode()):
@@ -79,8 +82,8 @@ def _from_document(value: bytes) -> Iterator[Row]:
     """A message of langchain-redis, if that is what the value is."""
     try:
         document = json.loads(value)
-        message = json.dumps({"type": document["type"], "data": document["data"]})
-        at = float(document["timestamp"])
-        yield Row(document["session_id"], message, at, at)
-    except (ValueError, TypeError, KeyError):
+        memory_id, at = document["session_id"], document["timestamp"]
+    except (ValueError, TypeError, KeyError, RecursionError):
         return
+    message = json.dumps({name: document.get(name) for name in ("type", "data")})
+    yield Row(memory_id, message, at, at)
