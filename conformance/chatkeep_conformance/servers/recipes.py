@@ -55,7 +55,7 @@ def postgresql(launch: Launch) -> Process:
 def mysql(launch: Launch) -> Process:
     sandbox, data = launch.sandbox, launch.sandbox.folder / "data"
     # `--user=root` lets root run it, and is ignored for anyone else.
-    mysqld = [launch.programs / "mysqld", "--no-defaults", "--user=root", "--mysqlx=OFF"]
+    mysqld = [str(launch.programs / "mysqld"), "--no-defaults", "--user=root", "--mysqlx=OFF"]
     blank = launch.programs.parent / "blank-data"
 
     def initialize() -> None:
