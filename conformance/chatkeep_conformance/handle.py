@@ -106,7 +106,7 @@ class Handle:
         """A `ChatMemory` on this store."""
         if not isinstance(self.subject, ChatMemoryStore | aio.ChatMemoryStore):
             raise NotApplicable("the store is no ChatMemoryStore, so ChatMemory cannot use it")
-        kind = aio.ChatMemory if self.asynchronous else ChatMemory
+        kind: Any = aio.ChatMemory if self.asynchronous else ChatMemory
         name = f"memory_on_{self.name}"
         with self.trial.journal.calling(f"{name} = ChatMemory", (memory_id, policy), options):
             memory = kind(self.subject, memory_id, policy, **options)

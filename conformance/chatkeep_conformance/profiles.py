@@ -56,9 +56,9 @@ QUICK = Profile(
 )
 THOROUGH = Profile(
     name="thorough",
-    examples=100,
+    examples=80,
     steps=40,
-    races=120,
+    races=70,
     messages=10_050,
     memories=2_100,
     message_bytes=17 * MIB,

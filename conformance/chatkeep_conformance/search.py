@@ -69,7 +69,7 @@ class Search:
         def search() -> None:
             seeded = hypothesis.seed(self._trial.seed)(machine)
             try:
-                run_state_machine_as_test(seeded, settings=self._settings())  # type: ignore[no-untyped-call]
+                run_state_machine_as_test(seeded, settings=self._settings())
             except Exception:
                 shrink()
                 raise

@@ -176,14 +176,16 @@ class Simulation:
             f"{call.label}.{position}": f"{result.label}.{at}"
             for (result, at), (call, position) in outline(window).answers.items()
         }
-        prompt = self.memory.do("prompt", "openai_chat", pending="interrupt")["messages"]
+        prompt: list[dict[str, Any]] = self.memory.do("prompt", "openai_chat", pending="interrupt")[
+            "messages"
+        ]
         waiting: dict[str, str] = {}
         for item in [*prompt, {"role": "end"}]:
             if item["role"] == "tool":
                 tag = waiting.pop(item["tool_call_id"], None)
                 fits = tag is not None and own.pop(tag, "") in str(item["content"])
             else:
-                calls = item.get("tool_calls") or []
+                calls: list[Any] = item.get("tool_calls") or []
                 fits = not waiting
                 waiting = {c["id"]: json.loads(c["function"]["arguments"])["tag"] for c in calls}
                 fits = fits and len(waiting) == len(calls) and "" not in waiting

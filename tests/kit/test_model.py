@@ -12,6 +12,7 @@ from chatkeep_conformance.model.script import Writer
 from chatkeep_conformance.model.window import Limit
 
 KIT = Path(chatkeep_conformance.__file__).parent
+PUBLIC_MODULES = ("errors", "plugins", "store.driver", "store.urls", "transfer")
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,7 @@ def test_the_items_of_one_response_are_one_step():
 
 
 def test_the_kit_imports_only_public_names():
-    public = {"chatkeep.errors", "chatkeep.plugins", "chatkeep.store.driver", "chatkeep.store.urls"}
+    public = {f"chatkeep.{name}" for name in PUBLIC_MODULES}
     private = []
     for path in KIT.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):

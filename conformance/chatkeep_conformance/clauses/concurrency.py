@@ -1,5 +1,6 @@
 """Races. A sync store is raced by threads, and an asyncio store by tasks."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -194,12 +195,16 @@ def first_open(trial: Trial) -> None:
         raise NotApplicable("needs storage that the kit can make afresh")
 
     async def open_and_write(url: str, memory_id: str) -> None:
-        trial.open_blocking(url=url).update(memory_id, messages)
+        try:
+            handle = trial.open_blocking(url=url)
+        finally:
+            opened.wait()  # some stores make their schema only at the first call
+        handle.update(memory_id, messages)
 
-    messages = numbered(1)
+    messages, opened = numbered(1), threading.Barrier(6)
     for _ in range(trial.profile.races // 20 + (1 if trial.target.is_shipped else 5)):
         with scratch(trial) as (_, url):
-            ids = [trial.new_id() for _ in range(6)]
+            ids = [trial.new_id() for _ in range(opened.parties)]
             trial.race(None, [open_and_write(url, memory_id) for memory_id in ids])
             reader = trial.open(url=url)
             for memory_id in ids:

@@ -51,7 +51,7 @@ def as_junit(report: Report) -> str:
             )
             ElementTree.SubElement(case, "error", message=printable(facts.error))
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "us-ascii").decode() + "\n"
+    return str(ElementTree.tostring(root, "us-ascii"), "ascii") + "\n"
 
 
 def _case(result: Result) -> ElementTree.Element:
