@@ -162,7 +162,7 @@ def test_a_failover_loses_just_what_was_not_replicated_and_waiting_tells():
     with deployments.sentinel() as group:
         primary, *replicas = group.nodes
         waiting = open_store(with_options(group.url, wait_replicas=2), timeout=3)
-        with waiting, open_store(group.url) as hasty:
+        with waiting, open_store(group.url) as hasty, open_store(group.url) as fresh:
             waiting.append_messages("a", HELLO)
             primary.ask("ACL", "SETUSER", "default", "-psync", "-sync")
             primary.ask("CLIENT", "KILL", "TYPE", "replica")
@@ -174,8 +174,7 @@ def test_a_failover_loses_just_what_was_not_replicated_and_waiting_tells():
 
             # Frame numbers are now used again, which must not fool a store that cached the old.
             again = [Message.user(text) for text in "xyz"]
-            with open_store(group.url, timeout=30) as fresh:
-                fresh.append_messages("a", again)
+            fresh.append_messages("a", again)
             assert hasty.get_messages("a") == HELLO + again
 
 

@@ -49,6 +49,9 @@ class Clients(Generic[T]):
         scope = self._scope()
         if entry := self._open.get(scope):
             return entry[0]
+        for loop in list(self._open):
+            if loop is not None and loop.is_closed():  # without the shutdown that closes a client
+                self._open.pop(loop, None)
         client = self._make()
         keeper = None if scope is None else self._keep(scope, client)
         winner = self._open.setdefault(scope, (client, keeper))[0]
@@ -63,7 +66,7 @@ class Clients(Generic[T]):
         try:
             yield
         finally:
-            del self._open[loop]
+            self._open.pop(loop, None)
             await self._close(client)
 
     async def close(self) -> None:
