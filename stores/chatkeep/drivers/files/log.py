@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
+from typing import Annotated
 
 import msgspec
 
@@ -19,6 +20,8 @@ from chatkeep.store.driver import Commit, Frame, Head, Span
 SLACK_BYTES = 32 * 1024
 
 _logger = logging.getLogger("chatkeep")
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Number = Annotated[int, msgspec.Meta(ge=0, lt=10**11)]  # a record's line has twelve digits
 
 
 class Owner(msgspec.Struct, frozen=True):
@@ -32,15 +35,15 @@ class _State(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     """The first line of a head record's body. The rest is the head's `meta`."""
 
     revision: str
-    start: int
-    end: int
+    start: _Number
+    end: _Number
     listed: bool
-    held: int  # bytes in the records of frames that were not dropped
+    held: _Count  # bytes in the records of frames that were not dropped
     expires: float | None = None
     # The offset and size of each frame that this commit dropped, and the one before it. They are
     # erased after the commit's sync, so only the next commit's sync makes that durable.
-    erase: list[tuple[int, int]] = []
-    erased: list[tuple[int, int]] = []
+    erase: list[tuple[_Count, _Count]] = []
+    erased: list[tuple[_Count, _Count]] = []
 
 
 _encode_json = msgspec.json.Encoder().encode
@@ -108,7 +111,7 @@ class Log:
         """Apply a commit durably, or return False if the file is better written afresh."""
         mark = self._reader.mark
         erase = [
-            (record.offset, record.end - record.offset - OVERHEAD)
+            (record.offset, record.size)
             for span in commit.drop
             for record in self._frame_records(span)
         ]
@@ -120,7 +123,7 @@ class Log:
                 return False
             pieces.append(records.encode(mark, FRAME, number, body))
             offset += len(body) + OVERHEAD
-        held += offset - self.size
+        held = max(held, 0) + offset - self.size
         head = commit.head
         if offset > 3 * (held + len(head.meta)) + SLACK_BYTES or mark in head.meta:
             return False
@@ -147,12 +150,13 @@ class Log:
         """Take off a write that was cut short, and erase what a killed writer did not."""
         unerased = []
         for offset, size in self._state.erase:
-            if not (
-                size >= 0 and self._first_frame <= offset <= self._head_offset - OVERHEAD - size
-            ):
-                raise self.damaged("its last commit points outside it")
-            if self._reader.read(offset + LINE_BYTES, size + 1) != records.blank(size):
-                unerased.append((offset, size))
+            fits = offset + OVERHEAD + size <= self._head_offset
+            if fits and self._reader.read(offset + LINE_BYTES, size + 1) == records.blank(size):
+                continue
+            record = self._reader.record(offset, {offset})
+            if not (fits and record and record.kind == FRAME and record.size == size):
+                raise self.damaged("its last commit erases something that is not a frame")
+            unerased.append((offset, size))
         if unerased or self._reader.size > self.size:
             os.ftruncate(self._descriptor, self.size)
             sync_file(self._descriptor)

@@ -59,6 +59,11 @@ class Record(msgspec.Struct, gc=False):
     offset: int
     end: int
 
+    @property
+    def size(self) -> int:
+        """The length of its body, erased or not."""
+        return self.end - self.offset - OVERHEAD
+
 
 class RecordReader:
     """Reads the records of one open file, which must not change meanwhile."""
