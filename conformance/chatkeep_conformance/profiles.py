@@ -1,6 +1,6 @@
 """How hard the kit tries."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 MIB = 1024 * 1024
 
@@ -27,18 +27,8 @@ class Profile:
     patience: float
     #: Whether the `load` clauses run.
     loads: bool = False
-
-    def widened(self) -> "Profile":
-        """The sizes for someone else's store or driver, which no other test has been through."""
-        return replace(
-            self,
-            examples=max(self.examples, 15),
-            races=max(self.races, 3),
-            messages=max(self.messages, 10_050),
-            memories=max(self.memories, 1_050),
-            message_bytes=max(self.message_bytes, 17 * MIB),
-            writer_kills=max(self.writer_kills, 4),
-        )
+    #: Whether fixed examples are tried one by one and at many lengths, as well as together.
+    exhaustive: bool = False
 
 
 QUICK = Profile(
@@ -67,5 +57,6 @@ THOROUGH = Profile(
     faults=34,
     patience=120,
     loads=True,
+    exhaustive=True,
 )
 PROFILES = {profile.name: profile for profile in (QUICK, THOROUGH)}

@@ -14,6 +14,7 @@ from chatkeep.store.urls import scrub
 from chatkeep_conformance.clause import Clause, NotApplicable, as_broken_promise
 from chatkeep_conformance.clauses import select
 from chatkeep_conformance.journal import Journal
+from chatkeep_conformance.pace import fitted
 from chatkeep_conformance.profiles import PROFILES, Profile
 from chatkeep_conformance.results import Failure, Report, Result, StoreFacts
 from chatkeep_conformance.showing import printable, show_error
@@ -156,7 +157,7 @@ def _attempt(trial: Trial, clause: Clause) -> tuple[Failure | None, dict[str, in
         if clause.built_in and not trial.built_in:
             raise NotApplicable("only a store built on a driver promises this")
         if not trial.target.is_shipped:
-            trial.profile = trial.profile.widened()
+            trial.profile = fitted(trial)
         clause.function(trial)
         trial.close()
     except (Exception, SystemExit, asyncio.CancelledError) as error:

@@ -51,6 +51,8 @@ class Target:
     namespace: str = field(default_factory=new_namespace)
     #: A folder that the kit named for itself, and so removes.
     own_folder: Path | None = None
+    #: Seconds for a `write` and for each `message` in one, once they have been measured.
+    pace: dict[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def location(self) -> str:

@@ -134,10 +134,15 @@ class Trial:
     def race(self, like: Handle | None, racers: Iterable[Coroutine[Any, Any, None]]) -> None:
         """Run racers together: as tasks if `like` is an asyncio handle, or else as threads."""
         coroutines = list(racers)
-        if like and like.asynchronous:
-            outcomes = self.loop.run_until_complete(_as_tasks(coroutines))
-        else:
-            outcomes = _as_threads(coroutines)
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(5e-5)  # or a thread would finish many calls before the next began
+        try:
+            if like and like.asynchronous:
+                outcomes = self.loop.run_until_complete(_as_tasks(coroutines))
+            else:
+                outcomes = _as_threads(coroutines)
+        finally:
+            sys.setswitchinterval(interval)
         for outcome in outcomes:
             if outcome is not None:
                 raise outcome
@@ -182,13 +187,8 @@ def _as_threads(racers: Sequence[Coroutine[Any, Any, None]]) -> list[BaseExcepti
             errors.append(error)
 
     threads = [threading.Thread(target=run, args=(racer,), daemon=True) for racer in racers]
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(5e-5)  # or a thread would finish many calls before the next began
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        sys.setswitchinterval(interval)
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
     return errors

@@ -7,6 +7,7 @@ import os
 import sqlite3
 import tempfile
 import threading
+import time
 from collections import defaultdict
 from contextlib import closing, suppress
 from pathlib import Path
@@ -122,6 +123,32 @@ class Files(ChatMemoryStore):
     def delete_messages(self, memory_id):
         with self.lock():
             self.path(memory_id).unlink(missing_ok=True)
+
+
+class Polling(Files):
+    """Overwrites in place, so readers too take the lock, which a waiter polls for."""
+
+    capabilities = frozenset({Capability.PROCESSES})
+
+    def lock(self):
+        return FileLock(self.folder / "lock", timeout=10)
+
+    def write(self, memory_id, messages):
+        self.path(memory_id).write_bytes(dumps(messages, "msgpack"))
+
+    def get_messages(self, memory_id):
+        with self.lock():
+            return super().get_messages(memory_id)
+
+    append_messages = ChatMemoryStore.append_messages
+
+
+class Distant(Blobs):
+    """Takes 5 ms to write."""
+
+    def encode(self, messages):
+        time.sleep(0.005)
+        return dumps(messages)
 
 
 class Rows(ChatMemoryStore):

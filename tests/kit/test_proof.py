@@ -6,19 +6,15 @@ import pytest
 
 from chatkeep_conformance import check
 from tests.kit import correct_stores
-from tests.kit.broken_drivers import BROKEN_DRIVERS, on_driver
-from tests.kit.broken_stores import BROKEN
+from tests.kit.broken import BROKEN
 
-CASES = BROKEN | {
-    name: (clause, partial(on_driver, driver)) for name, (clause, driver) in BROKEN_DRIVERS.items()
-}
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", BROKEN)
 def test_a_broken_store_fails_the_clause_that_it_names(name, seed, tmp_path):
-    clause, store = CASES[name]
+    clause, store = BROKEN[name]
     report = check(partial(store, str(tmp_path)), only=[clause], seed=seed)
     assert [result.status for result in report.results] == ["fail"]
     assert not report.results[0].reason.startswith("the clause raised")
@@ -31,6 +27,8 @@ def test_a_broken_store_fails_the_clause_that_it_names(name, seed, tmp_path):
         correct_stores.Lists,
         correct_stores.Files,
         correct_stores.Rows,
+        pytest.param(correct_stores.Polling, marks=pytest.mark.slow),
+        pytest.param(correct_stores.Distant, marks=pytest.mark.slow),
         correct_stores.Threaded.connect,
         pytest.param(correct_stores.Blobs, marks=pytest.mark.slow),
         pytest.param(correct_stores.Locked, marks=pytest.mark.slow),

@@ -10,7 +10,8 @@ import pytest
 from chatkeep import ConfigError
 from chatkeep_conformance import CLAUSES, StoreTests, check, render
 from chatkeep_conformance.reports.markdown import clause_list
-from tests.kit.broken_stores import BROKEN, IgnoresEmptyUpdates
+from tests.kit.broken import BROKEN
+from tests.kit.broken.calls import IgnoresEmptyUpdates
 from tests.kit.correct_stores import Lists
 
 

@@ -1,6 +1,7 @@
 """Races. A sync store is raced by threads, and an asyncio store by tasks."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -82,7 +83,7 @@ def many_ids(trial: Trial) -> None:
 def whole_replace(trial: Trial) -> None:
     if not trial.built_in and not trial.store.asynchronous:
         _replace_under_readers(trial, 8, 2, slowed="writer")
-        _replace_under_readers(trial, 8, 30, slowed="reader")
+        _replace_under_readers(trial, 8, 15, slowed="reader")
     _replace_under_readers(trial, 20, 12)
     _replace_under_readers(trial, trial.profile.messages // 9, 2)
 
@@ -92,19 +93,20 @@ def _replace_under_readers(trial: Trial, size: int, writes: int, slowed: str = "
     versions = [numbered(size + 3, "old"), numbered(size, "new")]
     whole = [texts_of(version) for version in versions]
     store.update(memory_id, versions[0])
-    finished: list[bool] = []
+    began, finished = [time.monotonic()], threading.Event()
 
     async def write() -> None:
         try:
             for number in range(1, writes + 1):
-                await store.pause(0.001)
+                await store.pause(0.003 if slowed == "reader" else 0.001)
+                began.append(time.monotonic())
                 with in_slow_motion(store, slowed == "writer"):
                     await store.call("update_messages", memory_id, list(versions[number % 2]))
         finally:
-            finished.append(True)
+            finished.set()
 
     async def read(handle: Handle) -> None:
-        while not finished:
+        while not finished.is_set():
             with in_slow_motion(handle, slowed == "reader"):
                 seen = await handle.call("get_messages", memory_id)
             if texts_of(seen) not in whole:
@@ -115,7 +117,9 @@ def _replace_under_readers(trial: Trial, size: int, writes: int, slowed: str = "
                 )
                 broken.steps = ("one caller replaces a list by another, while others read it",)
                 raise broken
-            await handle.pause(0 if handle.asynchronous else 0.0002)
+            # A writer that polls for a lock would never get it from readers that never rest.
+            starving = time.monotonic() - began[-1] > 0.2
+            await handle.pause(0.1 if starving else 0 if handle.asynchronous else 0.0002)
 
     trial.race(store, [write(), read(store), read(trial.other)])
 

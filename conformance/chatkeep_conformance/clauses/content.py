@@ -26,7 +26,7 @@ def _each_comes_back(trial: Trial, conversations: Iterable[list[Message]]) -> No
         broken.steps = trial.journal.steps()
         _one_by_one(trial, each)
         raise broken from None
-    if not trial.built_in:  # a driver sees only bytes, so one list is as good as many
+    if trial.profile.exhaustive:
         _one_by_one(trial, each)
 
 

@@ -62,7 +62,7 @@ def empty_update(trial: Trial) -> None:
 def order(trial: Trial) -> None:
     messages = numbered(trial.profile.messages)
     counts = {5, 12, 101, len(messages)}
-    if not trial.target.is_shipped:  # a store that writes in batches may slip at their edges
+    if trial.profile.exhaustive:  # a store that writes in batches may slip at their edges
         counts |= {*range(2, 35), 50, 64, 100, 128, 200, 256, 257, 500, 512, 1000, 1001, 1024}
     for count in sorted(counts):
         trial.journal.begin()

@@ -2,14 +2,14 @@
 
 import hashlib
 import time
+from functools import partial
 
 from msgspec.structs import replace
 
 from chatkeep import open_store
 from chatkeep.drivers.memory import MemoryDriver
 from chatkeep.store.driver import UNCHANGED, Snapshot
-
-BROKEN_DRIVERS = {}
+from tests.kit.broken.registry import BROKEN
 
 
 def on_driver(driver, place, namespace=None, ttl=None):
@@ -19,7 +19,7 @@ def on_driver(driver, place, namespace=None, ttl=None):
 
 def breaks(clause):
     def register(driver):
-        BROKEN_DRIVERS[driver.__name__] = clause, driver
+        BROKEN[driver.__name__] = clause, partial(on_driver, driver)
         return driver
 
     return register
