@@ -63,7 +63,16 @@ def deployments(session):
 def thorough(session):
     """Run the kit's thorough profile on every backend."""
     session.install("-e", ".[conformance]")
-    session.run("chatkeep", "check", "--all", "--profile", "thorough", *session.posargs)
+    options = ("--all", "--profile", "thorough", "--serializer", "json")
+    session.run("chatkeep", "check", *options, *session.posargs)
+
+
+@nox.session
+def peers(session):
+    """Check that the kit finds the known faults of other libraries' stores."""
+    stores = (f"llama-index-storage-chat-store-{name}" for name in ("redis", "sqlite"))
+    session.install("-e", ".[conformance]", "pytest-timeout", "langchain-community", *stores)
+    session.run("pytest", "tests/kit/peers.py", *session.posargs)
 
 
 @nox.session
