@@ -12,7 +12,7 @@ from chatkeep_conformance.servers.deployments import mongodb as deployments
 from tests.backends import with_options
 from tests.deployments.nosql import Load, assert_conforms
 
-pytestmark = pytest.mark.deployment
+pytestmark = [pytest.mark.deployment, pytest.mark.timeout(1500)]
 
 HELLO = [Message.user("hello")]
 # As in docs/backends/mongodb.md.

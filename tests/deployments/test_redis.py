@@ -21,7 +21,7 @@ from chatkeep_conformance.servers.deployments import redis as deployments
 from tests.backends import with_options
 from tests.deployments.nosql import Load, assert_conforms
 
-pytestmark = pytest.mark.deployment
+pytestmark = [pytest.mark.deployment, pytest.mark.timeout(1500)]
 
 HELLO = [Message.user("hello")]
 # As in docs/backends/redis.md.

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from chatkeep_conformance.servers.catalog import SERVERS
+from chatkeep_conformance.servers.deployments.group import Group
 from chatkeep_conformance.servers.probes import ping
 from chatkeep_conformance.servers.sandbox import Process, Sandbox
 from chatkeep_conformance.servers.server import HOST, free_port, new_password, wait_until
@@ -37,18 +38,6 @@ class Node:
     def is_primary(self) -> bool:
         """Whether it runs, and takes writes."""
         return bool(self.process.pid and self.ask({"hello": 1})["isWritablePrimary"])
-
-
-@dataclass(frozen=True)
-class Group:
-    """The servers that clients connect to, and the URL of the whole."""
-
-    url: str = field(repr=False)
-    nodes: list[Node]
-
-    def primaries(self) -> list[Node]:
-        """The nodes that take writes now."""
-        return [node for node in self.nodes if node.is_primary()]
 
 
 def _start(box: Sandbox, key: Path, program: str, *args: str) -> Node:
@@ -86,7 +75,7 @@ def _url(nodes: list[Node], password: str) -> str:
 
 
 @contextlib.contextmanager
-def replica_set() -> Iterator[Group]:
+def replica_set() -> Iterator[Group[Node]]:
     """Three members."""
     with Sandbox() as box:
         nodes = _start_set(box, box.write("key", new_password()), "chatkeep", 3)
@@ -95,7 +84,7 @@ def replica_set() -> Iterator[Group]:
 
 
 @contextlib.contextmanager
-def sharded_cluster() -> Iterator[Group]:
+def sharded_cluster() -> Iterator[Group[Node]]:
     """Two shards behind one router, with both of the store's collections sharded by hashed id."""
     with Sandbox() as box:
         key = box.write("key", new_password())

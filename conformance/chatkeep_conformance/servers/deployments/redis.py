@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chatkeep_conformance.servers.catalog import SERVERS
+from chatkeep_conformance.servers.deployments.group import Group
 from chatkeep_conformance.servers.probes import ping
 from chatkeep_conformance.servers.sandbox import Process, Sandbox
 from chatkeep_conformance.servers.server import HOST, Server, free_port, new_password, wait_until
@@ -44,18 +45,6 @@ class Node:
         return b"master_link_status:up" in self.ask("INFO", "replication")
 
 
-@dataclass(frozen=True)
-class Group:
-    """The servers that hold data, and the URL of the whole."""
-
-    url: str = field(repr=False)
-    nodes: list[Node]
-
-    def primaries(self) -> list[Node]:
-        """The nodes that take writes now."""
-        return [node for node in self.nodes if node.is_primary()]
-
-
 def _start(
     box: Sandbox, password: str, settings: Sequence[str], program: str = "redis-server"
 ) -> Node:
@@ -80,7 +69,7 @@ def valkey() -> Iterator[Server]:
 
 
 @contextlib.contextmanager
-def cluster(*, replicas: bool = False) -> Iterator[Group]:
+def cluster(*, replicas: bool = False) -> Iterator[Group[Node]]:
     """Three primaries, which are the first nodes, and perhaps a replica of each."""
     with Sandbox() as box:
         password = new_password()
@@ -111,7 +100,7 @@ def cluster(*, replicas: bool = False) -> Iterator[Group]:
         yield Group(f"redis+cluster://:{password}@{hosts}", nodes)
 
 
-def move_slot(group: Group, slot: int, source: Node, target: Node) -> Iterator[None]:
+def move_slot(group: Group[Node], slot: int, source: Node, target: Node) -> Iterator[None]:
     """Move a slot and its keys as `redis-cli --cluster reshard` does, pausing after each step."""
     source_id, target_id = source.ask("CLUSTER", "MYID"), target.ask("CLUSTER", "MYID")
     target.ask("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
@@ -126,7 +115,7 @@ def move_slot(group: Group, slot: int, source: Node, target: Node) -> Iterator[N
 
 
 @contextlib.contextmanager
-def sentinel() -> Iterator[Group]:
+def sentinel() -> Iterator[Group[Node]]:
     """A primary, which is the first node, two replicas, and three sentinels."""
     with Sandbox() as box:
         password, sentinel_password = new_password(), new_password()

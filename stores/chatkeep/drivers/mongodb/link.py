@@ -3,9 +3,10 @@
 `Database.command` never repeats a write, and takes no codec or read preference from its client.
 """
 
+import asyncio
 from contextlib import nullcontext
 from math import ceil
-from typing import Any
+from typing import Any, cast
 
 import pymongo
 from pymongo import errors
@@ -35,7 +36,7 @@ class Link:
                 client = kind(address.url, connect=False, **address.options)
             except (errors.ConfigurationError, ValueError, OSError) as error:
                 raise ConfigError(f"pymongo refused the URL: {error}") from None
-        self._client = client
+        self._client, self._native = client, native
         self._database = (
             client[address.database]
             if address.database
@@ -59,8 +60,13 @@ class Link:
         """Run any command, and return its reply."""
         # A caller's own client may have been made with no timeout.
         with pymongo.timeout(self._timeout) if self._borrowed else nullcontext():
-            reply: Document = await self._wait(self._database.command(command))
-        return reply
+            pending = self._database.command(command)
+            if not self._native:
+                return cast(Document, pending)
+            # pymongo puts no limit on an asyncio TLS handshake. Its own errors say more, so this
+            # timer is a little late.
+            async with asyncio.timeout(self._timeout + 1):
+                return cast(Document, await pending)
 
     async def find(
         self, collection: str, query: Document, limit: int = 1, **options: Any
