@@ -82,6 +82,12 @@ def test_a_live_store_is_measured_and_left_as_it_was(backend, url, namespaces):
     assert row.durable == (backend != "memory")
 
 
+def test_no_folder_is_left_in_a_file_store(tmp_path):
+    comparison = compare_stores(tmp_path.as_uri(), workload=built_in_workload(2), conformance=False)
+    assert len(comparison.rows) == 3
+    assert list(tmp_path.iterdir()) == []
+
+
 @pytest.mark.parametrize("interrupted_at", [3, 15, 25])
 def test_ctrl_c_leaves_nothing_behind(fresh_url, namespaces, monkeypatch, interrupted_at):
     url, calls, real = fresh_url("sqlite"), count(), measure.take_turn

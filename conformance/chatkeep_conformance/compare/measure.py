@@ -1,6 +1,7 @@
 """Replays a workload on one backend, in namespaces of its own, and removes what it wrote."""
 
 import contextlib
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -78,12 +79,12 @@ def measure(targets: Sequence[Target], workload: Workload, threads: int) -> list
 
 @contextlib.contextmanager
 def _scratch(target: Target) -> Iterator[_Scratch]:
-    with target.open() as store:
-        scratch = _Scratch(store)
-        try:
-            yield scratch
-        finally:
-            scratch.erase()
+    with contextlib.ExitStack() as stack:
+        if target.own_folder:
+            stack.callback(shutil.rmtree, target.own_folder, ignore_errors=True)
+        scratch = _Scratch(stack.enter_context(target.open()))
+        stack.callback(scratch.erase)
+        yield scratch
 
 
 def _throughput(scratch: _Scratch, steps: Sequence[Step], threads: int) -> float:
