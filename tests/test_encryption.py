@@ -36,7 +36,7 @@ def test_every_backend_keeps_everything_encrypted(url, fresh_url):
         say(source, "large", "x" * 2_200_000)
         assert copy(source, store).counts == {"written": 6}
         assert contents(store) == contents(source)
-        with open_store(url) as keyless, pytest.raises(CorruptDataError, match="cannot be read"):
+        with open_store(url) as keyless, pytest.raises(CorruptDataError, match="is encrypted"):
             keyless.get_messages("large")
 
 
@@ -60,7 +60,7 @@ def test_no_text_reaches_the_disk(sqlite, path, serializer):
     [
         (new_key("old"), "'old' is wrong"),
         (f"{NEW},plain", "needs the .* 'old'"),
-        (None, "cannot be read"),
+        (None, "is encrypted"),
     ],
     ids=["wrong", "missing", "none"],
 )

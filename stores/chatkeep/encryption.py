@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from chatkeep.errors import ConfigError, CorruptDataError
 from chatkeep.plugins import missing_extra
 from chatkeep.store.driver import Commit, Driver, Fault, Frame, Head, Snapshot, Span, Unchanged
+from chatkeep.store.format import SEALED
 from chatkeep.store.ids import MemoryId, key_of
 
 try:
@@ -20,10 +21,9 @@ try:
 except ImportError as error:
     raise missing_extra("encryption", "encryption", error) from error
 
-_MARK = b"sealed1 "
 _KEY_ID = "[A-Za-z0-9_.-]{1,32}"
 _KEY = re.compile(rf"({_KEY_ID}):([A-Za-z0-9+/_-]{{43}})=?")
-_SEALED = re.compile(_MARK + f"({_KEY_ID}) ".encode())
+_HEADER = re.compile(SEALED + f"({_KEY_ID}) ".encode())
 _NONCE_BYTES = 12
 _PLAIN = "plain"
 
@@ -72,10 +72,10 @@ class Keyring:
     def _seal(self, data: bytes, place: tuple[Any, ...], as_text: bool = False) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
         body = nonce + self._ciphers[self._newest].encrypt(nonce, data, msgspec.json.encode(place))
-        return b"%s%s %s" % (_MARK, self._newest, b64encode(body) if as_text else body)
+        return b"%s%s %s" % (SEALED, self._newest, b64encode(body) if as_text else body)
 
     def _unseal(self, data: bytes, place: tuple[Any, ...], as_text: bool = False) -> bytes:
-        header = _SEALED.match(data) if isinstance(data, bytes | memoryview) else None
+        header = _HEADER.match(data) if isinstance(data, bytes | memoryview) else None
         if not header:
             if self._reads_plain:
                 return data

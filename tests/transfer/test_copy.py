@@ -128,6 +128,24 @@ def test_one_relative_url_in_two_folders_is_two_sources(tmp_path, monkeypatch, t
             assert copy(source, target, prune=True).counts == {"written": 1}
 
 
+def test_copies_beside_a_live_writer_converge(source, target):
+    def write():
+        for number in range(150):
+            memory = ChatMemory(source, number % 5, MessageWindow(3), history=number % 5 < 2)
+            memory.add(Message.user(str(number)))
+            if number % 13 == 0:
+                memory.clear()
+            if number % 17 == 0:
+                memory.rewind()
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    while writer.is_alive():
+        copy(source, target, prune=True)
+    assert copy(source, target, prune=True, quick=True).ok
+    assert contents(target) == contents(source) != {}
+
+
 def test_a_damaged_source_is_reported_and_its_copy_kept(tmp_path, source, target):
     say(source, "bad", "x")
     copy(source, target)

@@ -10,6 +10,7 @@ import pytest
 from chatkeep import (
     ChatMemory,
     ConfigError,
+    CorruptDataError,
     InvalidInputError,
     Message,
     MessageWindow,
@@ -105,8 +106,20 @@ def test_an_export_goes_on_past_damage_but_one_that_stops_replaces_nothing(tmp_p
     assert export(source, path).counts == {"failed": 1, "written": 1}
     with pytest.raises(ZeroDivisionError):
         export(source, path, progress=lambda outcome: 1 / 0)
+    with pytest.raises(CorruptDataError, match="earlier export was kept"):
+        export(source, path, ids=["bad"])
     assert [found.memory_id for found in read_file(path)] == ["good"]
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_an_export_replaces_an_earlier_one_but_never_the_database(tmp_path, source):
+    for key in "ab":
+        say(source, key, "x")
+        export(source, tmp_path / "backup")
+    assert len(list(read_file(tmp_path / "backup"))) == 2
+    with pytest.raises(ConfigError, match="is not an export"):
+        export(source, tmp_path / "source.db")
+    assert texts(source, "a") == ["x"]
 
 
 RECORDS = [record("a", "é\u2028x", "y"), record("b", "z")]

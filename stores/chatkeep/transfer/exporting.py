@@ -12,7 +12,7 @@ from typing import IO
 import msgspec
 
 from chatkeep import dialects
-from chatkeep.errors import ConfigError
+from chatkeep.errors import ConfigError, CorruptDataError
 from chatkeep.store.contract import ChatMemoryStore
 from chatkeep.store.ids import MemoryId
 from chatkeep.transfer import lossless
@@ -56,8 +56,25 @@ def export(
             yield outcome
         stream.write(b"\n]\n" if array else b"")
 
+    replaces = isinstance(file, str | os.PathLike) and _holds_an_export(Path(file))
     with _writing(file) as stream:
-        return tally(outcomes(stream), progress)
+        report = tally(outcomes(stream), progress)
+        if replaces and not report.ok:
+            raise CorruptDataError(
+                f"{report}, so the earlier export was kept; export to a new file to get the rest"
+            )
+        return report
+
+
+def _holds_an_export(path: Path) -> bool:
+    """Whether there is an earlier one. Any other file, such as the database itself, is refused."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        start = stream.read(1)
+    if start not in b"[{":
+        raise ConfigError(f"{str(path)!r} exists and is not an export; choose another name")
+    return bool(start)
 
 
 def _encode(store: ChatMemoryStore, dialect: str | None, key: str) -> tuple[Outcome, bytes]:
