@@ -98,7 +98,7 @@ async def restore(
 
     An `expected` revision must be the stored one; an empty one asks that the key have nothing.
     """
-    _check(backup, origin)
+    check_backup(backup, origin)
     ttl = engine.ttl if backup.ttl is None else as_seconds("ttl", max(backup.ttl, 0.001))
     refused = False
 
@@ -140,7 +140,8 @@ def _fill(draft: Draft, backup: Backup) -> None:
     draft.cut, draft.history = backup.cut, backup.history
 
 
-def _check(backup: Backup, origin: str) -> None:
+def check_backup(backup: Backup, origin: str) -> None:
+    """Refuse a backup whose parts do not agree."""
     if not isinstance(backup, Backup):
         raise InvalidInputError(f"expected a Backup, not {type(backup).__name__}")
     indexes = range(len(checked_messages(backup.messages)))

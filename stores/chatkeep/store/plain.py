@@ -69,7 +69,9 @@ class PlainLedger:
             if only_adds and Capability.ATOMIC_APPEND in self._store.capabilities:
                 await self._finish(self._store.append_messages(key, list(edit.added)))
             else:
-                await self._finish(self._store.update_messages(key, _marked(window, edit.cut)))
+                await self._finish(
+                    self._store.update_messages(key, with_cut_marked(window, edit.cut))
+                )
             return View(window, edit.cut)
 
     async def append(self, memory_id: object, messages: Iterable[Message]) -> None:
@@ -125,7 +127,7 @@ def _still_waiting() -> UnavailableError:
     return UnavailableError(f"an earlier write to this memory has taken over {_LOCK_SECONDS:g} s")
 
 
-def _marked(window: list[Message], cut: int) -> list[Message]:
+def with_cut_marked(window: list[Message], cut: int) -> list[Message]:
     """The window with its cut marked on the last reasoning before it: no head can hold it."""
     marked = list(window)
     for index in reversed(range(cut)):

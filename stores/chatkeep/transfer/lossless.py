@@ -12,7 +12,7 @@ from chatkeep.messages import Message
 from chatkeep.serializers import FORMAT_VERSION, require_known_version
 from chatkeep.serializers.formats import JsonSerializer
 from chatkeep.serializers.records import from_record, to_record
-from chatkeep.store.backup import Backup, _check
+from chatkeep.store.backup import Backup, check_backup
 
 MARK = "chatkeep"
 _JSON = JsonSerializer()
@@ -55,7 +55,7 @@ def decode(data: dict[str, Any]) -> Backup:
         ttl=(line.expires_at - datetime.now(UTC)).total_seconds() if line.expires_at else None,
         **{name: value for name, value in asdict(line).items() if name in _SHARED},
     )
-    _check(backup, "")
+    check_backup(backup, "")
     return backup
 
 

@@ -11,7 +11,7 @@ from chatkeep.store.contract import ChatMemoryStore
 from chatkeep.store.driver import Head, Snapshot
 from chatkeep.store.engine import PAST_EVERY_FRAME
 from chatkeep.store.ids import MemoryId, key_of
-from chatkeep.store.plain import PlainLedger, _marked
+from chatkeep.store.plain import PlainLedger, with_cut_marked
 from chatkeep.store.runtime import run_blocking
 from chatkeep.store.urls import folder_of, scheme_of
 
@@ -83,7 +83,7 @@ def forget(store: Store, key: str) -> None:
 
 def as_window(backup: Backup) -> Backup:
     """As much of a memory as a three-method store can hold."""
-    return backup_of(_marked(window_of(backup), backup.cut))
+    return backup_of(with_cut_marked(window_of(backup), backup.cut))
 
 
 def fingerprint(store: ChatMemoryStore) -> str:
