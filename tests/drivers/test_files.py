@@ -56,12 +56,20 @@ def test_a_last_write_cut_at_any_byte_is_the_old_state_and_the_next_write_repair
     before = path.read_bytes()
     driver.write("k", old, [b"three", b"four\n"], drop=[(0, 1)])
     written = path.read_bytes()[len(before) :]
-    for length in range(len(written)):
+    for length in range(len(written) - 1):
         path.write_bytes(before + written[:length])
         assert driver.read("k") == (old, {0: b"one", 1: b"two"})
         new = driver.write("k", old, [b"5"])
         assert driver.read("k") == (new, {0: b"one", 1: b"two", 2: b"5"})
         assert b"three" not in path.read_bytes()
+
+
+def test_a_file_that_lacks_only_its_last_line_break_is_whole(driver, root):
+    head = None
+    for count in (1, 2, 3):
+        head = driver.write("k", head, [b"x"])
+        the_file(root).write_bytes(the_file(root).read_bytes().rstrip())
+        assert driver.read("k") == (head, dict.fromkeys(range(count), b"x"))
 
 
 def assert_refused_and_left_alone(driver, path, data):
@@ -77,7 +85,7 @@ def test_a_cut_first_write_is_damage(driver, root):
     driver.write("k", None, [b"one", b"two"])
     path = the_file(root)
     whole = path.read_bytes()
-    for length in range(len(whole)):
+    for length in range(len(whole) - 1):
         assert_refused_and_left_alone(driver, path, whole[:length])
     driver.delete("k", "")
     assert driver.read("k") is None

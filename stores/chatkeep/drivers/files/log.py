@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import Annotated
 
@@ -157,7 +156,9 @@ class Log:
             if not (fits and record and record.kind == FRAME and record.size == size):
                 raise self.damaged("its last commit erases something that is not a frame")
             unerased.append((offset, size))
-        if unerased or self._reader.size > self.size:
+        if self._reader.size < self.size:
+            write_at(self._descriptor, self._reader.size, b"\n")
+        if unerased or self._reader.size != self.size:
             os.ftruncate(self._descriptor, self.size)
             sync_file(self._descriptor)
             self._erase(unerased)
@@ -165,11 +166,6 @@ class Log:
     def _write_durably(self, data: bytes) -> None:
         try:
             write_at(self._descriptor, self.size, data)
-        except OSError:
-            with suppress(OSError):  # a cut write is not read in any case
-                os.ftruncate(self._descriptor, self.size)
-            raise
-        try:
             sync_file(self._descriptor)
         except OSError as error:
             try:

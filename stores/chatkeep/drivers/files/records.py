@@ -105,15 +105,17 @@ class RecordReader:
             return None
         fields = _LINE.match(line)
         if not fields:
-            raise self.damaged(f"no record starts at byte {offset}")
+            raise self.damaged(f"it was edited or damaged: no record starts at byte {offset}")
         mark, kind, number, digits, body_checksum, line_checksum = fields.groups()
         if mark != self.mark or crc32(line[:_CHECKED_BYTES]) != int(line_checksum, 16):
             raise self.damaged(f"the line at byte {offset} was changed")
         size = int(digits)
         end = offset + OVERHEAD + size
-        if end > self.size:
+        # An editor may take off a file's last line break, and that must not undo a commit.
+        unended = kind == HEAD and end == self.size + 1
+        if end > self.size and not unended:
             return None
-        rest = self.read(offset + LINE_BYTES, size + 2)
+        rest = self.read(offset + LINE_BYTES, size + 2) + b"\n" * unended
         body = rest[1:-1]
         if rest.endswith(b"\n"):
             if kind == FRAME and (
@@ -186,4 +188,4 @@ def _why_not_ours(opening: bytes) -> str:
         return "it was saved again with other line endings, another encoding or a byte order mark"
     if version := re.match(rb"chatkeep file (\d+)\n", opening):
         return f"it has format version {int(version[1])}, which this chatkeep does not know"
-    return "it does not start as a chatkeep file does"
+    return "it was edited or damaged, and does not start as a chatkeep file does"
