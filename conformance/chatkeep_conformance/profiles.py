@@ -46,9 +46,9 @@ QUICK = Profile(
 )
 THOROUGH = Profile(
     name="thorough",
-    examples=80,
+    examples=90,
     steps=40,
-    races=70,
+    races=80,
     messages=10_050,
     memories=2_100,
     message_bytes=17 * MIB,

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from math import inf
 from typing import Any, Literal
@@ -88,12 +88,30 @@ def demand_linearizable(judge: Handle, histories: Iterable[History]) -> None:
             raise NotApplicable("the history was too tangled to judge")
         if verdict.stuck:
             broken = BrokenPromiseError(
-                "no order of the racing calls explains what was read",
+                f"no order of the calls explains a read{_likely_cause(verdict.stuck, calls)}",
                 "what the latest writes before or during the read had left",
                 _describe(verdict.stuck, verdict.stuck.start),
             )
             broken.steps = _around(verdict.stuck, calls)
             raise broken
+
+
+def _likely_cause(read: Call, calls: list[Call]) -> str:
+    written = {token for call in calls if call.kind != "read" for token in call.tokens}
+    owed = {
+        token
+        for call in calls
+        if call.end < read.start and all(other.kind != "replace" for other in calls)
+        for token in call.tokens
+    }
+    for cause, tokens in (
+        ("it repeats", [token for token, count in Counter(read.tokens).items() if count > 1]),
+        ("no write that could have landed holds", sorted({*read.tokens} - written)),
+        ("it lacks what was acknowledged or read before:", sorted(owed - {*read.tokens})),
+    ):
+        if tokens:
+            return f"; {cause} {show(tokens)}"
+    return ""
 
 
 def _around(stuck: Call, calls: list[Call]) -> tuple[str, ...]:
