@@ -13,19 +13,12 @@ _BUCKETS = (0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0, 
 
 def active() -> bool:
     """Whether the app has set a provider. One that has not imported the API cannot have."""
-    trace, metrics = (
-        sys.modules.get("opentelemetry.trace"),
-        sys.modules.get("opentelemetry.metrics"),
+    trace = sys.modules.get("opentelemetry.trace")
+    metrics = sys.modules.get("opentelemetry.metrics._internal")
+    # The API's own getters search the environment each time. If these names go, reporting stays on.
+    return (trace is not None and getattr(trace, "_TRACER_PROVIDER", True) is not None) or (
+        metrics is not None and getattr(metrics, "_METER_PROVIDER", True) is not None
     )
-    return (trace is not None and _is_set(trace, "get_tracer_provider")) or (
-        metrics is not None and _is_set(metrics, "get_meter_provider")
-    )
-
-
-def _is_set(api: Any, getter: str) -> bool:
-    # Another thread may be half way through importing the API.
-    provider = getattr(api, getter, None)
-    return provider is not None and "Proxy" not in type(provider()).__name__
 
 
 @cache
@@ -61,12 +54,8 @@ def count(
         _instruments()[name].add(amount, {"db.system.name": backend})
 
 
-def observed(operation: str, backend: str, work: Awaitable[T]) -> Awaitable[T]:
-    """`work`, timed and in a span if anyone is listening."""
-    return _observe(operation, backend, work) if active() else work
-
-
-async def _observe(operation: str, backend: str, work: Awaitable[T]) -> T:
+async def observed(operation: str, backend: str, work: Awaitable[T]) -> T:
+    """Await `work`, timed and in a span. For use only while `active()`."""
     from opentelemetry.trace import SpanKind, StatusCode
 
     instruments = _instruments()

@@ -57,7 +57,11 @@ EMPTY = FrozenDict()
 def thaw(value: Any) -> Any:
     """Copy plain data into ordinary dicts and lists of the caller's own."""
     if isinstance(value, dict):
-        return {key: item if type(item) is str else thaw(item) for key, item in value.items()}
+        copy = dict(value)
+        for key, item in value.items():
+            if type(item) is not str:
+                copy[key] = thaw(item)
+        return copy
     if isinstance(value, list):
         return [thaw(item) for item in value]
     return value

@@ -43,7 +43,7 @@ class MemoryCore:
         history: bool,
     ) -> None:
         dialects.require(dialect)
-        if isinstance(policy, list | tuple):
+        if isinstance(policy, (list, tuple)):
             policy = AllOf(*policy)
         elif policy is not None and not isinstance(policy, Policy):
             raise ConfigError(
@@ -90,7 +90,7 @@ class MemoryCore:
         return arrangement
 
     async def _add(self, items: Sequence[Any]) -> None:
-        if len(items) == 1 and isinstance(items[0], list | tuple):
+        if len(items) == 1 and isinstance(items[0], (list, tuple)):
             items = items[0]
         added = dialects.load(self.dialect, items)
         if added:
@@ -154,7 +154,7 @@ class MemoryCore:
             # While the summarizer is behind, the prompt still keeps to its limits.
             limits = AllOf(*(member for member in self._members if not isinstance(member, Summary)))
             arrangement.evict(limits, self.memory_id)
-        view = arrangement.view()
+        view = View(arrangement.messages, arrangement.cut)
         for member in self._members:
             if isinstance(member, TokenWindow):
                 messages = fitted(view.messages, member, self.memory_id)

@@ -17,33 +17,36 @@ def system_parts(message: Message, wanted: bool) -> Message:
     return dialects.with_parts(message, parts)
 
 
+def _differ(earlier: list[Message], window: list[Message]) -> bool:
+    return cut_after(View(earlier, 0), window) > 0
+
+
 class Arrangement:
     """A window being worked out, as indexes into the stored, added and derived messages."""
 
     def __init__(self, view: View, added: Sequence[Message] = ()) -> None:
         self._view = view
         self._added = added
-        self._pool = [*view.messages, *added]
-        self._order: Sequence[int] = range(len(self._pool))
-        self._ignored: list[int] = []
-        self.messages = self._pool
-        self._settle_pinned()
+        self.messages = self._pool = [*view.messages, *added]
+        self._order: list[int] | None = None  # while it is the pool's own
+        self._ignored: set[int] = set()
+        self._is_cut = False
+        if marked := [at for at, m in enumerate(self._pool) if m.traits & (SYSTEM | SUMMARY)]:
+            self._settle_pinned(marked)
 
     def _reorder(self, order: list[int]) -> None:
+        pool = self._pool
         self._order = order
-        self.messages = [self._pool[index] for index in order]
+        self.messages = [pool[index] for index in order]
 
     def _derive(self, message: Message) -> int:
         self._pool.append(message)
         return len(self._pool) - 1
 
-    def _settle_pinned(self) -> None:
+    def _settle_pinned(self, marked: list[int]) -> None:
         """Leave one system prompt, and put it first, followed by any summary."""
         pool, stored = self._pool, len(self._view.messages)
-        marked = [
-            index for index, message in enumerate(pool) if message.traits & (SYSTEM | SUMMARY)
-        ]
-        if not marked or (marked == [0] and is_pinned(pool[0])):
+        if marked == [0] and is_pinned(pool[0]):
             return
         prompts: list[list[int]] = []
         for index in marked:
@@ -63,7 +66,7 @@ class Arrangement:
             if is_pinned(pool[prompt[-1]]) and [pool[i] for i in prompt] == [
                 pool[i] for i in current
             ]:
-                self._ignored += prompt
+                self._ignored.update(prompt)
             else:
                 current = prompt
         order = [index for index in current if is_pinned(pool[index])]
@@ -75,6 +78,12 @@ class Arrangement:
             order.append(self._derive(system_parts(pool[index], False)) if superseded else index)
         if order != list(range(len(pool))):
             self._reorder(order)
+            # A prompt that only gives way to its like changes no message's past.
+            given = [pool[at] for at in range(stored + len(self._added)) if at not in self._ignored]
+            self._is_cut = _differ(given[:stored], self.messages) or (
+                any(message.traits & RESPONSE for message in self._added)
+                and _differ(given, self.messages)
+            )
 
     def evict(self, policy: Policy, memory_id: Any) -> None:
         """Apply a policy."""
@@ -87,7 +96,8 @@ class Arrangement:
 
         A `summary` takes the place of any earlier one.
         """
-        messages, order = self.messages, self._order
+        messages, order = self.messages, self._order or range(len(self.messages))
+        self._is_cut = True
         mixed = [messages[at] for at in positions if messages[at].traits & SYSTEM]
         kept = [index for at, index in enumerate(order) if at not in positions]
         if mixed or summary:
@@ -101,28 +111,17 @@ class Arrangement:
         self._reorder(kept)
         return bool(mixed)
 
-    def view(self) -> View:
-        """The window, with where it was last cut."""
-        stored = self._view
-        if isinstance(self._order, range):
-            cut = stored.cut
-        elif self._is_cut():
-            cut = len(self.messages)
-        else:
-            cut = cut_after(stored, self.messages)
-        if any(message.traits & RESULTS for message in self._added) and self._has_late_result():
-            cut = len(self.messages)
-        return View(self.messages, cut)
-
-    def _is_cut(self) -> bool:
-        """Whether any message's past has changed, other than by a prompt replaced with its like."""
-        pool, given = self._pool, len(self._view.messages) + len(self._added)
-        if len(self._order) < given - len(self._ignored) - sum(
-            m.traits == SYSTEM for m in self._added
-        ):
-            return True
-        turns = [index for index in self._order if not is_pinned(pool[index])]
-        return turns != [index for index in range(given) if not is_pinned(pool[index])]
+    @property
+    def cut(self) -> int:
+        """How many of the window's messages predate its last cut."""
+        for message in self._added:
+            if message.traits & RESULTS:
+                return (
+                    len(self.messages)
+                    if self._is_cut or self._has_late_result()
+                    else self._view.cut
+                )
+        return len(self.messages) if self._is_cut else self._view.cut
 
     def _has_late_result(self) -> bool:
         """Whether an added result answers a call that earlier prompts showed as interrupted."""
@@ -139,6 +138,5 @@ class Arrangement:
 
     def edit(self, history: bool) -> Edit:
         """The edit that stores the window."""
-        keep = None if isinstance(self._order, range) else self._order
         derived = self._pool[len(self._view.messages) + len(self._added) :]
-        return Edit(self._added, keep, self.view().cut, derived, self._ignored, history)
+        return Edit(self._added, self._order, self.cut, derived, self._ignored, history)

@@ -1,13 +1,12 @@
 """Policies: which turns and steps leave a window."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from chatkeep.errors import ConfigError
 from chatkeep.memory.tokens import Counter, estimate_tokens, tokens_of
-from chatkeep.memory.turns import Layout, Unit, is_pinned, lay_out
+from chatkeep.memory.turns import Layout, Unit, is_pinned, lay_out, split_turns, stands_alone
 from chatkeep.messages import STARTS_TURN, Message
 from chatkeep.store.urls import as_seconds
 
@@ -43,6 +42,21 @@ class Window:
         """Every turn but the newest, oldest first."""
         return self.layout.turns
 
+    def oldest_turns(self) -> Iterator[Unit]:
+        """`turns`, each worked out only when it is asked for: most writes evict just one."""
+        given = 0
+        if self._layout is None:
+            turns = split_turns(self.messages)
+            turn = next(turns, None)
+            for following in turns:
+                if not (turn and stands_alone(*turn)):
+                    break
+                yield turn[0]
+                turn, given = following, given + 1
+            else:
+                return
+        yield from self.layout.turns[given:]
+
     @property
     def steps(self) -> list[Unit]:
         """The newest turn's steps, oldest first, but for the newest."""
@@ -64,18 +78,18 @@ class Window:
         return Window(self.memory_id, messages, layout)
 
 
-class Policy(ABC):
+class Policy:
     """Decides what leaves a window. Combine policies with `&`; each then has its way."""
 
     #: If False, returning `window.floor` from `evict` removes the whole newest turn.
     keeps_floor = True
 
-    @abstractmethod
     def evict(self, window: Window) -> Iterable[Unit]:
         """Return those of `window.turns` and `window.steps` that should go.
 
         It may be called many times for one write, so it must have no side effects.
         """
+        raise ConfigError(f"{type(self).__name__} must define evict(window)")
 
     def members(self) -> Sequence["Policy"]:
         """The simple policies that this one is made of."""
@@ -107,10 +121,12 @@ class AllOf(Policy):
 
     def evict(self, window: Window) -> Iterable[Unit]:
         gone: list[Unit] = []
+        units: list[Unit] = []
         for member in self._members:
-            if units := chosen_by(member, window):
-                gone += units
+            if units:
                 window = window.without(set(units))
+            units = chosen_by(member, window)
+            gone += units
         return gone
 
     def __repr__(self) -> str:
@@ -120,7 +136,9 @@ class AllOf(Policy):
 def chosen_by(policy: Policy, window: Window) -> list[Unit]:
     """The units that `policy` evicts, held to the rules that no policy may break."""
     chosen = policy.evict(window)
-    if not isinstance(chosen, Iterable):
+    if type(policy).evict in _KNOWN_TO_KEEP_THE_RULES and isinstance(chosen, list):
+        return chosen
+    if not hasattr(chosen, "__iter__"):
         raise _not_units(policy)
     units = list(chosen)
     if not units:
@@ -159,9 +177,9 @@ class _Bounded(Policy):
         if isinstance(self.keep, int) and isinstance(self.limit, int) and self.keep > self.limit:
             raise ConfigError(f"keep ({keep}) cannot be above the limit ({limit})")
 
-    @abstractmethod
     def size(self, messages: Sequence[Message]) -> int:
         """How much of the limit the messages take."""
+        raise NotImplementedError
 
     def limit_for(self, memory_id: Any) -> int:
         """The limit of one memory."""
@@ -170,19 +188,28 @@ class _Bounded(Policy):
     def evict(self, window: Window) -> Iterable[Unit]:
         limit, size = self.limit_for(window.memory_id), self.size(window.messages)
         if size <= limit:
-            return ()
+            return []
         keep = _positive("keep", self.keep(window.memory_id)) if callable(self.keep) else self.keep
         mark = min(keep or limit, limit)
         gone = []
-        for units in (window.turns, window.steps):
-            for unit in units:
+        for turn in window.oldest_turns():
+            gone.append(turn)
+            size -= self.size(turn.messages)
+            if size <= mark:
+                return gone
+        if size > limit:  # the newest turn is cut only if it is itself too large
+            for step in self._steps_of(window):
+                gone.append(step)
+                size -= self.size(step.messages)
                 if size <= mark:
-                    return gone
-                gone.append(unit)
-                size -= self.size(unit.messages)
-            if size <= limit:  # the newest turn is cut only if it is itself too large
-                break
+                    break
         return gone
+
+    def _steps_of(self, window: Window) -> list[Unit]:
+        return window.steps
+
+
+_KNOWN_TO_KEEP_THE_RULES = (_Bounded.evict, AllOf.evict)
 
 
 class MessageWindow(_Bounded):
@@ -202,9 +229,8 @@ class TurnWindow(_Bounded):
         # What precedes the first user message is a turn of its own.
         return sum(starts) + (starts[:1] == [False])
 
-    def evict(self, window: Window) -> Iterable[Unit]:
-        chosen = super().evict(window)
-        return chosen and [unit for unit in chosen if unit not in window.steps]
+    def _steps_of(self, window: Window) -> list[Unit]:
+        return []
 
 
 class TokenWindow(_Bounded):

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from chatkeep.memory.turns import is_pinned
 from chatkeep.messages import STARTS_TURN, SYSTEM, Message
 from chatkeep.store.engine import Engine, recall_key
 from chatkeep.store.format import EMBEDDER, TRANSCRIPT_KINDS, VECTOR, Slot
-from chatkeep.store.runtime import KeyLocks, Runtime
+from chatkeep.store.locks import KeyLocks
 from chatkeep.store.state import Draft, State
 from chatkeep.store.transcript import message_in, scan
 
@@ -23,11 +22,7 @@ from chatkeep.store.transcript import message_in, scan
 _PROBE = "The quick brown fox asks: which model turns these 42 words into numbers?"
 _TURNS_PER_CALL = 64
 _LOCK_SECONDS = 600.0
-
-
-@cache
-def _index_locks(runtime: Runtime) -> KeyLocks:
-    return KeyLocks(runtime)
+_INDEX_LOCKS = KeyLocks()
 
 
 class Recall:
@@ -65,8 +60,8 @@ class Recall:
     async def _index(self, state: State) -> AsyncIterator[tuple[RecallIndex, State]]:
         """The index, up to date and for this caller alone. Plain reads and writes do not wait."""
         engine, key = self._engine, self._key
-        locks, lock = _index_locks(engine.runtime), f"{id(engine)} {key}"
-        if not await locks.acquire(lock, _LOCK_SECONDS):
+        locks, lock = _INDEX_LOCKS, f"{id(engine)} {key}"
+        if not await locks.acquire(lock, engine.runtime, _LOCK_SECONDS):
             raise UnavailableError("another call is still embedding this memory's turns")
         try:
             index: RecallIndex | None = engine.cache.get(recall_key(key))
@@ -175,7 +170,7 @@ class Recall:
                 written.append(draft.write(VECTOR, {"turn": turn, "vector": vector.tobytes()}))
             return draft
 
-        state = await engine.transact(key, prepare)
+        state = await engine.modify(key, prepare)
         if written:
             index.stored_slots[0 if replacing else len(index.stored_slots) :] = written
             index.stored_probe, index.unsaved = index.probe, {}

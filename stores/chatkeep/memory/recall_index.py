@@ -1,7 +1,8 @@
 """One memory's turns and their vectors, as this process knows them."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ Vector = NDArray[np.float32]
 FLOAT = np.dtype("<f4")
 
 _BYTES_PER_TURN = 400
+_FIRST = attrgetter("first")
 
 
 class RecallIndex:
@@ -137,7 +139,9 @@ class RecallIndex:
         end = self.starts[following] if following < len(self.starts) else self.scanned
         slots = self.stored_slots
         spans, low = [], turn
-        for slot in slots[bisect_right(slots, (turn,)) : bisect_right(slots, (end,))]:
+        for slot in slots[
+            bisect_left(slots, turn, key=_FIRST) : bisect_left(slots, end, key=_FIRST)
+        ]:
             spans.append((low, slot.first))
             low = slot.end
         return [(low, high) for low, high in (*spans, (low, end)) if low < high]

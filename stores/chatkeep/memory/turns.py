@@ -1,10 +1,19 @@
 """Splitting a window into the units that may be evicted without parting a call from its result."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
-from chatkeep.messages import FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, SUMMARY, SYSTEM, Message
+from chatkeep.messages import (
+    CALLS,
+    FRAGMENT,
+    RESPONSE,
+    RESULTS,
+    STARTS_TURN,
+    SUMMARY,
+    SYSTEM,
+    Message,
+)
 from chatkeep.pairing import pair_results
 
 
@@ -13,6 +22,12 @@ class Unit(msgspec.Struct, eq=False):
 
     messages: list[Message]
     positions: list[int]  # in the window
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unit) and self.positions[:1] == other.positions[:1]
+
+    def __hash__(self) -> int:
+        return self.positions[0] if self.positions else -1
 
 
 class Layout(msgspec.Struct):
@@ -35,29 +50,47 @@ def is_pinned(message: Message) -> bool:
     return message.traits in (SYSTEM, SUMMARY)
 
 
-def lay_out(messages: Sequence[Message]) -> Layout:
-    """Divide a window into earlier turns, the newest turn's earlier steps, and the floor."""
-    turns: list[Unit] = []
-    unit = None
-    has_results = False
+def split_turns(messages: Sequence[Message]) -> Iterator[tuple[Unit, int]]:
+    """Each turn by position alone, with all the traits of its messages."""
+    unit, seen = None, 0
     for position, message in enumerate(messages):
         traits = message.traits
         if traits in (SYSTEM, SUMMARY):
             continue
         if unit is None or traits & STARTS_TURN:
-            unit = Unit([message], [position])
-            turns.append(unit)
+            if unit:
+                yield unit, seen
+            unit, seen = Unit([message], [position]), traits
         else:
             unit.messages.append(message)
             unit.positions.append(position)
-        if traits & RESULTS:
-            has_results = True
-    if not turns:
+            seen |= traits
+    if unit:
+        yield unit, seen
+
+
+def stands_alone(turn: Unit, traits: int) -> bool:
+    """Whether the turn answers all its own calls, so that no later result can belong to it."""
+    if not traits & CALLS:
+        return True
+    answered = {
+        call
+        for (index, part), call in pair_results(turn.messages).items()
+        if getattr(turn.messages[index].parts[part], "final", False)
+    }
+    return len(answered) == sum(len(message.tool_calls) for message in turn.messages)
+
+
+def lay_out(messages: Sequence[Message]) -> Layout:
+    """Divide a window into earlier turns, the newest turn's earlier steps, and the floor."""
+    split = list(split_turns(messages))
+    if not split:
         return Layout([], [], Unit([], []))
-    if not has_results and len(turns[-1].messages) <= 1 + (
-        turns[-1].messages[0].traits & STARTS_TURN > 0
-    ):
-        return Layout(turns[:-1], [], turns[-1])
+    turns = [turn for turn, _ in split]
+    newest, traits = split[-1]
+    one_step = len(newest.messages) <= (2 if traits & STARTS_TURN else 1)
+    if one_step and not any(traits & RESULTS for _, traits in split):
+        return Layout(turns[:-1], [], newest)
     return _with_steps(messages, [turn.positions for turn in turns])
 
 

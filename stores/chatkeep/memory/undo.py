@@ -58,7 +58,7 @@ async def rewind(ledger: Ledger, key: str, turns: int) -> None:
             return edit and ledger.draft(state).apply(edit)
         return await _rewind_transcript(ledger, key, state, edit or _unchanged(state), turns)
 
-    await ledger.transact(key, prepare)
+    await ledger.modify(key, prepare)
 
 
 async def _rewind_transcript(

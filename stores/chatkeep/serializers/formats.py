@@ -20,8 +20,8 @@ class JsonSerializer(Serializer):
     _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
     def encode(self, record: dict[str, Any]) -> bytes:
-        if paths := _paths_to_bytes(record):
-            record["$bytes"] = paths
+        if _holds_bytes(record):
+            record["$bytes"] = _paths_to_bytes(record)
         return self._encode(record)
 
     def decode(self, data: bytes) -> dict[str, Any]:
@@ -32,6 +32,19 @@ class JsonSerializer(Serializer):
                 holder = holder[step]
             holder[last] = b64decode(holder[last], validate=True)
         return record
+
+
+def _holds_bytes(record: dict[str, Any]) -> bool:
+    values = list(record.values())
+    for value in values:
+        kind = type(value)
+        if kind is dict:
+            values += value.values()
+        elif kind is list:
+            values += value
+        elif kind is bytes:
+            return True
+    return False
 
 
 def _paths_to_bytes(container: Any) -> list[_Path]:

@@ -2,15 +2,35 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine, Hashable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any, TypeVar
 
 from chatkeep.store.driver import Commit, Driver, Fault, Frame, Snapshot, Span, Unchanged
-from chatkeep.store.runtime import Runtime, reset_after_fork, run_blocking
+from chatkeep.store.runtime import Runtime, Waiter, reset_after_fork, run_blocking
 
 T = TypeVar("T")
+
+
+class _TaskWaiter(Waiter):
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._woken = asyncio.Event()
+
+    async def wait(self, timeout: float) -> bool:
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._woken.wait()
+        except TimeoutError:
+            return False
+
+    def wake(self) -> bool:
+        try:
+            self._loop.call_soon_threadsafe(self._woken.set)
+        except RuntimeError:  # its loop is closed
+            return False
+        return True
 
 
 class AsyncioRuntime(Runtime):
@@ -25,20 +45,8 @@ class AsyncioRuntime(Runtime):
         result = await asyncio.to_thread(function, *args)
         return await result if inspect.isawaitable(result) else result
 
-    def new_lock(self) -> Any:
-        return asyncio.Lock()
-
-    async def acquire(self, lock: Any, timeout: float | None) -> bool:
-        if timeout is None:
-            return bool(await lock.acquire())
-        try:
-            async with asyncio.timeout(timeout):
-                return bool(await lock.acquire())
-        except TimeoutError:
-            return False
-
-    def scoped(self, key: str) -> Hashable:
-        return asyncio.get_running_loop(), key
+    def waiter(self) -> Waiter:
+        return _TaskWaiter()
 
 
 ASYNCIO = AsyncioRuntime()

@@ -115,7 +115,7 @@ async def restore(
         draft.origin = origin
         return draft
 
-    await engine.transact(key, prepare)
+    await engine.modify(key, prepare)
     if refused:
         problem = "has changed" if expected else "already has a conversation"
         raise ConflictError(f"memory {key[:80]!r} {problem}")

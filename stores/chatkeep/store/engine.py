@@ -1,26 +1,31 @@
 """The logic of every built-in store, written once for the sync and asyncio classes."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from math import inf
+from operator import attrgetter
 from time import monotonic
 from typing import Any
 
-from chatkeep import telemetry
 from chatkeep.errors import ChatkeepError, ConflictError, CorruptDataError, UnavailableError
 from chatkeep.messages import Message
 from chatkeep.serializers.codec import Codec
 from chatkeep.store.cache import Cache
 from chatkeep.store.driver import Snapshot
 from chatkeep.store.format import lineage_of
-from chatkeep.store.ledger import Change, replacement
+from chatkeep.store.ledger import Edit, replacement
 from chatkeep.store.link import Link, jitter, log
+from chatkeep.store.locks import KeyLocks
 from chatkeep.store.reader import Reader
-from chatkeep.store.runtime import KeyLocks, Runtime
+from chatkeep.store.runtime import Runtime
 from chatkeep.store.state import ABSENT, Draft, State
 from chatkeep.store.writer import Writer
+from chatkeep.telemetry import active, count, observed
 
+# For changes that an `Edit` cannot express, or that must read more than the window.
 Prepare = Callable[[State], Awaitable[Draft | None]]
 
 _BYTES_PER_STATE = 2000
+_FOOTPRINT = attrgetter("footprint")
 # After this long, a connection may be dead and others may have written. A read finds out safely.
 _TRUST_SECONDS = 60.0
 PAST_EVERY_FRAME = 10**13
@@ -45,109 +50,109 @@ class Engine:
         self.ttl = ttl
         self.cache = Cache(cache_bytes)
         self.reader = Reader(link, codec)
-        self.locks = KeyLocks(runtime)
+        self._locks = KeyLocks()
         self._writer = Writer(link, self.reader)
-        self._writes_since_purge = 0
-        self._next_purge = 0.0
+        self._writes_until_purge = _WRITES_PER_PURGE_WITHOUT_TTL
+        self._next_purge = inf if ttl is None else 0.0
 
-    def _remember(self, key: str, state: State) -> State:
-        weight = (
-            _BYTES_PER_STATE + 4 * len(key) + sum([message.footprint for message in state.messages])
-        )
-        self.cache.put(key, (state, monotonic()) if state.revision else None, weight)
-        return state
+    def _remember(self, key: str, state: State, now: float) -> None:
+        weight = _BYTES_PER_STATE + 4 * len(key) + sum(map(_FOOTPRINT, state.messages))
+        self.cache.put(key, (state, now) if state.revision else None, weight)
 
     async def current(self, key: str) -> State:
         """What is stored now."""
-        cached = self.cache.get(key)
-        work = self.reader.refresh(key, cached[0] if cached else ABSENT, self.link.deadline())
-        state = await telemetry.observed("read", self.link.backend, work)
+        cached, now = self.cache.get(key), monotonic()
+        work = self.reader.refresh(key, cached[0] if cached else ABSENT, now + self.link.patience)
+        state = await (observed("read", self.link.backend, work) if active() else work)
         if cached and state is cached[0]:
-            self.cache.touch(key, cached, (state, monotonic()))
-            return state
-        return self._remember(key, state)
+            self.cache.touch(key, cached, (state, now))
+        else:
+            self._remember(key, state, now)
+        return state
 
     def draft(self, base: State) -> Draft:
         """An empty change to `base`."""
         return Draft(base, self.codec, self.ttl)
 
-    async def modify(self, key: str, change: Change) -> State:
-        """Apply the edit that `change` makes of what is stored; it may be called many times."""
+    def modify(
+        self, key: str, change: Callable[[State], Edit | None] | Prepare
+    ) -> Awaitable[State]:
+        """Commit what `change` makes of the stored state. It is asked again after a conflict."""
+        work = self._modify(key, change)
+        return observed("write", self.link.backend, work) if active() else work
 
-        async def prepare(state: State) -> Draft | None:
-            edit = change(state)
-            return edit and Draft(state, self.codec, self.ttl).apply(edit)
-
-        return await self.transact(key, prepare)
-
-    async def transact(self, key: str, prepare: Prepare) -> State:
-        """Commit the draft that `prepare` makes of what is stored, starting over on a conflict."""
-        link = self.link
-        deadline = link.deadline()
-        if not await self.locks.acquire(key, deadline - monotonic()):
+    async def _modify(self, key: str, change: Callable[[State], Edit | None] | Prepare) -> State:
+        link, locks, now = self.link, self._locks, monotonic()
+        deadline = now + link.patience
+        if not (locks.take_if_free(key) or await locks.acquire(key, self.runtime, link.patience)):
             raise UnavailableError(f"{link.name}: earlier writes to this memory are still waiting")
         try:
-            work = self._transact(key, prepare, deadline)
-            state = self._remember(key, await telemetry.observed("write", link.backend, work))
+            state, checked_at = self.cache.get(key) or (ABSENT, 0.0)
+            stale = not state.revision or now - checked_at > _TRUST_SECONDS
+            fresh, conflicts = False, 0
+            while True:
+                if stale:
+                    state, fresh = await self.reader.refresh(key, state, deadline), True
+                plan = change(state)
+                if isinstance(plan, Edit):
+                    draft: Draft | None = Draft(state, self.codec, self.ttl).apply(plan)
+                else:
+                    draft = plan and await plan
+                if draft is None:
+                    if fresh:
+                        break
+                    stale = True  # having nothing to do counts only if the state is the stored one
+                    continue
+                commit, after = draft.finish()
+                winner = await self._writer.land(key, commit, state, fresh, deadline)
+                if winner is None:
+                    state = after
+                    if draft.evicted:
+                        count("evictions", link.backend, draft.evicted)
+                    break
+                state, fresh, conflicts = winner, True, conflicts + 1
+                stale = await self._give_way(key, conflicts, deadline)
+            self._remember(key, state, now)
         finally:
-            self.locks.release(key)
-        self._writes_since_purge += 1
-        if self._purge_is_due():
+            locks.release(key)
+        self._writes_until_purge -= 1
+        if self._writes_until_purge < 0 or now >= self._next_purge:
             await self._purge_a_little()
         return state
 
-    async def _transact(self, key: str, prepare: Prepare, deadline: float) -> State:
-        state, checked_at = self.cache.get(key) or (ABSENT, 0.0)
-        stale = not state.revision or monotonic() - checked_at > _TRUST_SECONDS
-        fresh = False
-        conflicts = 0
-        while True:
-            if stale:
-                state, fresh, stale = await self.reader.refresh(key, state, deadline), True, False
-            draft = await prepare(state)
-            if draft is None:
-                if fresh:
-                    return state
-                stale = True
-                continue
-            commit, after = draft.finish()
-            winner = await self._writer.land(key, commit, state, fresh, deadline)
-            if winner is None:
-                if draft.evicted:
-                    telemetry.count("evictions", self.link.backend, draft.evicted)
-                return after
-            state, fresh = winner, True
-            conflicts += 1
-            telemetry.count("conflicts", self.link.backend)
-            if conflicts > 1 and monotonic() > deadline:
-                raise ConflictError(
-                    f"other writers kept changing memory {key[:80]!r} until the deadline"
-                )
-            if conflicts % 3 == 0:
-                # Stepping back now and then lets one writer through, instead of all colliding.
-                await self.runtime.sleep(jitter() * 0.01)
-                stale = True
+    async def _give_way(self, key: str, conflicts: int, deadline: float) -> bool:
+        """After a conflict, step back now and then so that one writer gets through; say if so."""
+        count("conflicts", self.link.backend)
+        if conflicts > 1 and monotonic() > deadline:
+            raise ConflictError(
+                f"other writers kept changing memory {key[:80]!r} until the deadline"
+            )
+        if conflicts % 3:
+            return False
+        await self.runtime.sleep(jitter() * 0.01)
+        return True
 
     async def replace(self, key: str, messages: Sequence[Message], expected: str | None) -> None:
         """Make `messages` the window, if the revision is `expected` or that is None."""
         refused = False
 
-        async def prepare(state: State) -> Draft | None:
+        def change(state: State) -> Edit | None:
             nonlocal refused
             refused = expected is not None and state.revision != expected
             if refused or not (messages or state.revision):
                 return None
             # Without a transcript, whose order must hold, a rewrite also changes the serializer.
             reuse = state.meta.history or all(s.serializer == self.codec.name for s in state.slots)
-            return self.draft(state).apply(replacement(state, messages, reuse))
+            return replacement(state, messages, reuse)
 
-        await self.transact(key, prepare)
+        await self.modify(key, change)
         if refused:
             raise ConflictError(f"memory {key[:80]!r} has changed since revision {expected!r}")
 
     async def delete(self, key: str) -> None:
         """Erase all that the key has, damaged or not."""
-        await telemetry.observed("delete", self.link.backend, self._delete(key))
+        work = self._delete(key)
+        await (observed("delete", self.link.backend, work) if active() else work)
         self.cache.put(key, None, 0)
         self.cache.put(recall_key(key), None, 0)
 
@@ -179,14 +184,12 @@ class Engine:
             total += erased
         return total
 
-    def _purge_is_due(self) -> bool:
-        if self.ttl is None:  # other writers may have set one
-            return self._writes_since_purge >= _WRITES_PER_PURGE_WITHOUT_TTL
-        return self._writes_since_purge >= _WRITES_PER_PURGE or monotonic() >= self._next_purge
-
     async def _purge_a_little(self) -> None:
-        self._writes_since_purge = 0
-        self._next_purge = monotonic() + _SECONDS_PER_PURGE
+        if self.ttl is None:  # other writers may have set one
+            self._writes_until_purge = _WRITES_PER_PURGE_WITHOUT_TTL
+        else:
+            self._writes_until_purge = _WRITES_PER_PURGE
+            self._next_purge = monotonic() + _SECONDS_PER_PURGE
         try:
             await self.link.call(0.0, self.link.driver.purge, _PURGE_AFTER_WRITE)
         except ChatkeepError as error:  # the write itself has succeeded

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import Annotated, NamedTuple
+from typing import Annotated
 from zlib import crc32
 
 import msgspec
@@ -41,7 +41,7 @@ class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
     origin: str = ""  # the revision that this is an untouched copy of
 
 
-class Slot(NamedTuple):
+class Slot(msgspec.Struct, frozen=True, order=True, gc=False):
     """Where one record is stored."""
 
     first: int
@@ -68,10 +68,10 @@ def stamp_of(revision: str) -> str:
 
 def remembers(meta: Meta, revision: str) -> bool:
     """Whether `revision` is among the head's last commits."""
-    stamps = (
-        meta.stamps[at : at + STAMP_DIGITS] for at in range(0, len(meta.stamps), STAMP_DIGITS)
-    )
-    return stamp_of(revision) in stamps
+    at = meta.stamps.find(stamp := stamp_of(revision))
+    while at > 0 and at % STAMP_DIGITS:  # the end of one stamp and the start of the next
+        at = meta.stamps.find(stamp, at + 1)
+    return at >= 0
 
 
 _encode_meta = msgspec.json.Encoder().encode
@@ -108,19 +108,20 @@ def unpack_head(head: Head) -> Meta:
     raise CorruptDataError("its head is damaged")
 
 
-def _frame_checksum(revision: str, number: int, body: bytes | memoryview) -> int:
+def _frame_checksum(lineage: bytes, number: int, body: bytes | memoryview) -> int:
     # Seeded with the frame's place, so that one from elsewhere does not pass for it.
-    return crc32(body, crc32(b"%s %d" % (lineage_of(revision).encode(), number)))
+    return crc32(body, crc32(b"%s %d" % (lineage, number)))
 
 
 def pack_frames(revision: str, first: int, kind: str, serializer: str, data: bytes) -> list[Frame]:
     """Split a record into frames, numbered from `first`, of a size that every backend takes."""
-    count = -(-len(data) // PIECE_BYTES) or 1
+    count = (len(data) - 1) // PIECE_BYTES + 1 or 1
+    lineage, stamp = lineage_of(revision).encode(), stamp_of(revision)
     frames = []
     for index in range(count):
-        header = f"{kind} {index + 1}/{count} {stamp_of(revision)} {serializer} ".encode()
+        header = f"{kind} {index + 1}/{count} {stamp} {serializer} ".encode()
         body = header + data[index * PIECE_BYTES : (index + 1) * PIECE_BYTES]
-        checksum = _frame_checksum(revision, first + index, body)
+        checksum = _frame_checksum(lineage, first + index, body)
         frames.append((first + index, b"%08x %s" % (checksum, body)))
     return frames
 
@@ -141,13 +142,13 @@ class Assembler:
     """Checks frames, which may come in any order, and joins them into whole records."""
 
     def __init__(self, revision: str) -> None:
-        self._revision = revision
+        self._lineage = lineage_of(revision).encode()
         self.unfinished: dict[tuple[int, int, str], dict[int, bytes]] = {}
 
     def add(self, number: int, frame: bytes) -> tuple[Slot, bytes] | None:
         """Take one frame, and return its record if that is now whole."""
         header = _FRAME.match(frame) if isinstance(frame, bytes | memoryview) else None
-        if not header or int(header[1], 16) != _frame_checksum(self._revision, number, frame[9:]):
+        if not header or int(header[1], 16) != _frame_checksum(self._lineage, number, frame[9:]):
             raise CorruptDataError(f"frame {number} is damaged")
         kind, index, count = header[2].decode(), int(header[3]), int(header[4])
         if index > count:
@@ -169,11 +170,11 @@ def spans_of(slots: Iterable[Slot], before: Iterable[Span] = ()) -> list[Span]:
     spans = list(before)
     low, high = spans.pop() if spans else (0, 0)
     for slot in slots:
-        if slot[0] != high:
+        if slot.first != high:
             if high > low:
                 spans.append((low, high))
-            low = slot[0]
-        high = slot[1]
+            low = slot.first
+        high = slot.end
     if high > low:
         spans.append((low, high))
     return spans

@@ -1,6 +1,6 @@
 """What `ChatMemory` needs of a store: to see a window, and to edit it atomically."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Protocol
 
 import msgspec
@@ -43,7 +43,7 @@ class Ledger(Protocol):
     async def current(self, key: str) -> View:
         """What is stored now."""
 
-    async def modify(self, key: str, change: Change) -> View:
+    def modify(self, key: str, change: Change) -> Awaitable[View]:
         """Apply the edit that `change` makes of what is stored; it may be called many times."""
 
     async def delete(self, key: str) -> None:

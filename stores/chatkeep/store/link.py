@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from chatkeep import telemetry
 from chatkeep.errors import ChatkeepError, ConfigError, CorruptDataError, UnavailableError
 from chatkeep.store.driver import Driver, Fault
-from chatkeep.store.runtime import KeyLocks, Runtime
+from chatkeep.store.locks import KeyLocks
+from chatkeep.store.runtime import Runtime
 from chatkeep.store.urls import redact, scheme_of, scrub
 
 T = TypeVar("T")
@@ -42,22 +43,22 @@ class Link:
         self._runtime = runtime
         self._url = url
         # No attempt starts so late that its wait could pass the deadline.
-        self._patience = timeout - wait_limit(timeout)
-        self._opening = KeyLocks(runtime)
+        self.patience = timeout - wait_limit(timeout)
+        self._opening = KeyLocks()
 
     def deadline(self, patience: float | None = None) -> float:
         """The time after which a call that starts now makes no further attempt."""
-        return monotonic() + (self._patience if patience is None else min(patience, self._patience))
+        return monotonic() + (self.patience if patience is None else min(patience, self.patience))
 
     async def open(self) -> None:
         """Open the driver, once."""
-        if not await self._opening.acquire("", self._patience):
+        if not await self._opening.acquire("", self._runtime, self.patience):
             raise UnavailableError(f"{self.name} did not open within {self.timeout:g} s")
         try:
             if self.closed:
                 raise ConfigError("the store is closed")
             if not self.ready:
-                await self._persist(self.deadline(_PATIENCE_AT_FIRST), self.driver.open)
+                await self.call(self.deadline(_PATIENCE_AT_FIRST), self.driver.open)
                 self.ready = not self.closed
         finally:
             self._opening.release("")
@@ -72,11 +73,8 @@ class Link:
 
     async def call(self, deadline: float, method: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Call a method of the driver that is safe to repeat."""
-        if not self.ready:
+        if not self.ready and method != self.driver.open:
             await self.open()
-        return await self._persist(deadline, method, *args)
-
-    async def _persist(self, deadline: float, method: Callable[..., Awaitable[T]], *args: Any) -> T:
         attempt = 0
         while True:
             try:

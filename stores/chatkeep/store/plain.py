@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from functools import cache
-from time import monotonic
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -15,18 +13,14 @@ from chatkeep.parts import Reasoning
 from chatkeep.store.driver import Capability
 from chatkeep.store.ids import key_of
 from chatkeep.store.ledger import Change, Edit, View
-from chatkeep.store.runtime import BLOCKING, KeyLocks, Runtime
+from chatkeep.store.locks import KeyLocks
+from chatkeep.store.runtime import BLOCKING, Runtime
 
 _LOCK_SECONDS = 120.0
 # The ids that this thread or task holds, so that a store may be built on another one.
 _HELD: ContextVar[frozenset[str]] = ContextVar("chatkeep_held", default=frozenset())
 # By id alone: two store objects may well be handles on the same storage.
-_PROCESS_LOCKS = KeyLocks(BLOCKING)
-
-
-@cache
-def _task_locks(runtime: Runtime) -> KeyLocks:
-    return KeyLocks(runtime)
+_PROCESS_LOCKS = KeyLocks()
 
 
 class PlainLedger:
@@ -93,38 +87,16 @@ class PlainLedger:
         if key in held:
             yield
             return
-        locks = _PROCESS_LOCKS if self.runtime is BLOCKING else _task_locks(self.runtime)
-        if not await locks.acquire(key, _LOCK_SECONDS):
-            raise _still_waiting()
-        try:
-            async with self._across_loops(key):
-                token = _HELD.set(held | {key})
-                try:
-                    yield
-                finally:
-                    _HELD.reset(token)
-        finally:
-            locks.release(key)
-
-    @asynccontextmanager
-    async def _across_loops(self, key: str) -> AsyncIterator[None]:
-        """Keep out other threads, for a task that already keeps out its own loop's tasks."""
-        if self.runtime is BLOCKING:
-            yield
-            return
-        deadline = monotonic() + _LOCK_SECONDS
-        while not await _PROCESS_LOCKS.acquire(key, 0):
-            if monotonic() > deadline:
-                raise _still_waiting()
-            await self.runtime.sleep(0.001)
+        if not await _PROCESS_LOCKS.acquire(key, self.runtime, _LOCK_SECONDS):
+            raise UnavailableError(
+                f"an earlier write to this memory has taken over {_LOCK_SECONDS:g} s"
+            )
+        token = _HELD.set(held | {key})
         try:
             yield
         finally:
             _PROCESS_LOCKS.release(key)
-
-
-def _still_waiting() -> UnavailableError:
-    return UnavailableError(f"an earlier write to this memory has taken over {_LOCK_SECONDS:g} s")
+            _HELD.reset(token)
 
 
 def with_cut_marked(window: list[Message], cut: int) -> list[Message]:

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -39,6 +39,20 @@ async def flatten(pages: AsyncIterator[list[T]]) -> AsyncIterator[T]:
             yield item
 
 
+class Waiter(ABC):
+    """One thread or task in the queue for a lock."""
+
+    holds = False
+
+    @abstractmethod
+    async def wait(self, timeout: float) -> bool:
+        """Wait to be woken, or return False after `timeout` seconds."""
+
+    @abstractmethod
+    def wake(self) -> bool:
+        """End the wait, from any thread. False means that nobody is left to wake."""
+
+
 class Runtime(ABC):
     """The few operations that differ between threads and asyncio."""
 
@@ -51,16 +65,21 @@ class Runtime(ABC):
         """Call a user's function, which may be slow, and plain or async."""
 
     @abstractmethod
-    def new_lock(self) -> Any:
-        """A lock for `acquire`."""
+    def waiter(self) -> Waiter:
+        """A way for the caller to wait until another wakes it."""
 
-    @abstractmethod
-    async def acquire(self, lock: Any, timeout: float | None) -> bool:
-        """Take the lock, or return False after `timeout` seconds. None is for a free lock."""
 
-    def scoped(self, key: str) -> Hashable:
-        """The key, made distinct wherever a lock cannot be shared."""
-        return key
+class _ThreadWaiter(Waiter):
+    def __init__(self) -> None:
+        self._signal = threading.Lock()
+        self._signal.acquire()
+
+    async def wait(self, timeout: float) -> bool:
+        return self._signal.acquire(True, max(timeout, 0))
+
+    def wake(self) -> bool:
+        self._signal.release()
+        return True
 
 
 class BlockingRuntime(Runtime):
@@ -77,59 +96,11 @@ class BlockingRuntime(Runtime):
 
         return wait_for(result)
 
-    def new_lock(self) -> Any:
-        return threading.Lock()
-
-    async def acquire(self, lock: Any, timeout: float | None) -> bool:
-        return bool(lock.acquire() if timeout is None else lock.acquire(True, max(timeout, 0)))
+    def waiter(self) -> Waiter:
+        return _ThreadWaiter()
 
 
 BLOCKING = BlockingRuntime()
-
-
-class KeyLocks:
-    """One lock for each key in use, so that writers in one process queue instead of colliding."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.reset()
-        reset_after_fork(self)
-
-    def reset(self) -> None:
-        """Forget all locks, whose holders do not exist in a forked child."""
-        self._guard = threading.Lock()
-        self._in_use: dict[Hashable, list[Any]] = {}
-
-    async def acquire(self, key: str, timeout: float) -> bool:
-        """Take the key's lock, or return False after `timeout` seconds."""
-        scoped = self._runtime.scoped(key)
-        with self._guard:
-            entry = self._in_use.get(scoped)
-            if entry is None:
-                entry = self._in_use[scoped] = [self._runtime.new_lock(), 0]
-            entry[1] += 1
-            if entry[1] == 1:
-                # Taken under the guard, so that it cannot wait and needs no timer.
-                return await self._runtime.acquire(entry[0], None)
-        acquired = False
-        try:
-            acquired = await self._runtime.acquire(entry[0], timeout)
-        finally:
-            if not acquired:
-                self._leave(scoped)
-        return acquired
-
-    def release(self, key: str) -> None:
-        """Release a lock that `acquire` took."""
-        self._leave(self._runtime.scoped(key)).release()
-
-    def _leave(self, scoped: Hashable) -> Any:
-        with self._guard:
-            entry = self._in_use[scoped]
-            entry[1] -= 1
-            if not entry[1]:
-                del self._in_use[scoped]
-        return entry[0]
 
 
 _FORK_SENSITIVE: WeakSet[Any] = WeakSet()

@@ -60,6 +60,7 @@ class Draft:
         self.evicted = 0
         self._codec = codec
         self._revision = new_revision(base.revision)
+        self._stamp = stamp_of(self._revision)
         self._frames: list[Frame] = []
         self._dropped: list[Slot] = []
         self._only_appended = False
@@ -70,7 +71,7 @@ class Draft:
         data = self._codec.encode(record)
         self._frames += pack_frames(self._revision, first, kind, serializer, data)
         end = self.base.end + len(self._frames)
-        return Slot(first, end, kind, serializer, stamp_of(self._revision))
+        return Slot(first, end, kind, serializer, self._stamp)
 
     def write_message(self, message: Message, derived: bool = False) -> Slot:
         """Store a message."""
@@ -86,30 +87,25 @@ class Draft:
 
     def apply(self, edit: Edit) -> "Draft":
         """Make the edit to the window, writing only what is new and will be kept."""
-        base = self.base
+        base, keep = self.base, edit.keep
         self.cut = edit.cut
         self.history = self.history or edit.history
         self.messages = edit.window(base.messages)
-        if edit.keep is None and not edit.derived:
-            self.slots = base.slots + [self.write_message(message) for message in edit.added]
-            self._only_appended = True
-        else:
-            self._rearrange(edit)
-        return self
-
-    def _rearrange(self, edit: Edit) -> None:
-        slots: list[Any] = list(self.base.slots)
-        derived_from = len(slots) + len(edit.added)
-        keep = range(derived_from + len(edit.derived)) if edit.keep is None else edit.keep
-        kept = set(keep)
-        for index in set(range(len(slots))) - kept:
-            if not self._archive(index, edit, slots[index].kind != DERIVED):
+        slots: list[Any] = base.slots.copy()
+        stored = len(slots)
+        derived_from = stored + len(edit.added)
+        pool = (*edit.added, *edit.derived)
+        gone = () if keep is None else set(range(stored + len(pool))).difference(keep)
+        for index in gone:
+            if index < stored and not self._archive(index, edit, slots[index].kind != DERIVED):
                 self._dropped.append(slots[index])
-        for index, message in enumerate((*edit.added, *edit.derived), len(slots)):
+        for index, message in enumerate(pool, stored):
             derived = index >= derived_from or message.is_summary
-            wanted = index in kept or self._archive(index, edit, not derived)
+            wanted = index not in gone or self._archive(index, edit, not derived)
             slots.append(self.write_message(message, derived) if wanted else None)
-        self.slots = [slots[index] for index in keep]
+        self.slots = slots if keep is None else [slots[index] for index in keep]
+        self._only_appended = keep is None
+        return self
 
     def _archive(self, index: int, edit: Edit, was_added: bool) -> bool:
         """Count a message that is leaving the window, and say whether the transcript keeps it."""
@@ -125,14 +121,16 @@ class Draft:
             window = spans_of(self.slots[len(base.slots) :], base.meta.window)
         else:
             window = spans_of(self.slots)
-        stamps = stamp_of(revision) + base.meta.stamps[: (REMEMBERED_STAMPS - 1) * STAMP_DIGITS]
+        stamps = self._stamp + base.meta.stamps[: (REMEMBERED_STAMPS - 1) * STAMP_DIGITS]
         edits = base.meta.edits
         if self._dropped and self.history:
             edits += any(slot.kind != DERIVED for slot in self._dropped)
         meta = Meta(window, stamps, self.cut, self.history, self.archived, edits, self.origin)
         end = base.end + len(self._frames)
         state = State(self.messages, self.cut, self.slots, meta, revision, end)
-        start = _start_of(window, end) if self.history else min(window)[0] if window else end
+        start = min(window)[0] if window else end
+        if self.history and len(window) > 1:
+            start = _start_of(window, end)
         head = pack_head(revision, start, end, state.listed, meta)
         drop = spans_of(sorted(self._dropped)) if self._dropped else []
         return Commit(base.revision or None, head, self._frames, drop, self.ttl), state
