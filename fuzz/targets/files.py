@@ -39,7 +39,7 @@ def _write() -> tuple[list[Head], Path, list[records.Record]]:
         heads.append(commit.head)
     [path] = Path(_FOLDER.name).rglob("*.log")
     with path.open("rb") as file:
-        reader = records.RecordReader(file.fileno(), str(path))
+        reader = records.RecordReader(file.fileno(), str(path), path.stat().st_size)
         return heads, path, list(reader.records(len(records.MAGIC)))
 
 

@@ -62,10 +62,11 @@ def open_private(path: str, flags: int) -> int:
     """Open a file, creating it and its folders for their owner alone if they are missing."""
     flags |= os.O_CREAT | BINARY
     for _ in range(3):  # another process may remove a folder that is still empty
-        with suppress(FileNotFoundError):
+        try:
             return os.open(path, flags, 0o600)
-        with suppress(FileNotFoundError):
-            make_folder(os.path.dirname(path))
+        except FileNotFoundError:
+            with suppress(FileNotFoundError):
+                make_folder(os.path.dirname(path))
     return os.open(path, flags, 0o600)
 
 

@@ -1,6 +1,7 @@
 """The file driver: where each memory's file is, and who may touch it when.
 
-It remembers nothing between calls, since a file's tail tells all that a call needs.
+A file's tail tells all that a call needs. Tails that the driver wrote are remembered, to be
+compared with the file instead of parsed again.
 """
 
 import logging
@@ -17,7 +18,7 @@ from typing import Any
 from chatkeep.drivers import disk
 from chatkeep.drivers.files import reminders
 from chatkeep.drivers.files.locks import Locks
-from chatkeep.drivers.files.log import Log, Owner, write_log
+from chatkeep.drivers.files.log import Log, Owner, Tail, write_log
 from chatkeep.errors import ConfigError, CorruptDataError, OutcomeUnknownError
 from chatkeep.store.driver import (
     UNCHANGED,
@@ -37,6 +38,8 @@ from chatkeep.store.urls import folder_of
 _FILE_NAME = re.compile(r"[0-9a-f]{40}\.log")
 _SHARD_NAME = re.compile(r"[0-9a-f]{2}")
 _PAGE_FILES = 1000
+_MOST_TAILS = 1024
+_LARGEST_TAIL = 2048
 # A first load verifies all of a file up to this size; in a larger one, history waits to be read.
 _CHECK_ALL_BYTES = 64 * 1024
 
@@ -62,6 +65,7 @@ class FileDriver(Driver):
         self._folder = os.path.join(self._root, f"{label}_{_name_of(settings.namespace)[:32]}")
         self._reminders = os.path.join(self._folder, "expiry")
         self._locks = Locks(os.path.join(self._root, "locks"), settings.timeout)
+        self._tails: dict[str, tuple[str, Tail]] = {}
 
     async def open(self) -> None:
         disk.require_folder(self._root, self._create)
@@ -73,44 +77,58 @@ class FileDriver(Driver):
         """One for each shard, so that killed writers cannot pile them up."""
         return os.path.join(self._folder, name[:2], "draft")
 
-    def _open(self, name: str, flags: int = os.O_RDONLY) -> Log | None:
+    def _open(self, name: str, flags: int = os.O_RDONLY, known: Tail | None = None) -> Log | None:
         path = self._path(name)
         try:
             descriptor = os.open(path, flags | disk.BINARY)
         except FileNotFoundError:
             return None
         try:
-            log = Log(descriptor, path)
-            if log.owner.namespace != self._namespace or _name_of(log.owner.id) != name:
+            log = Log(descriptor, path, known)
+            if log.tail is not known and (
+                log.owner.namespace != self._namespace or _name_of(log.owner.id) != name
+            ):
                 raise log.damaged("it belongs to another memory")
         except BaseException:
             os.close(descriptor)
             raise
         return log
 
-    @contextmanager
-    def _locked(self, name: str, flags: int = os.O_RDONLY) -> Iterator[Log | None]:
-        log = None
+    def _lock(self, name: str, flags: int = os.O_RDONLY, known: Tail | None = None) -> Log | None:
         self._locks.acquire(name[:2])
         try:
-            yield (log := self._open(name, flags))
+            return self._open(name, flags, known)
+        except BaseException:
+            self._locks.release(name[:2])
+            raise
+
+    def _unlock(self, name: str, log: Log | None) -> None:
+        try:
+            if log:
+                log.close()
         finally:
-            try:
-                if log:
-                    log.close()
-            finally:
-                self._locks.release(name[:2])
+            self._locks.release(name[:2])
+
+    @contextmanager
+    def _locked(self, name: str) -> Iterator[Log | None]:
+        log = self._lock(name)
+        try:
+            yield log
+        finally:
+            self._unlock(name, log)
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
-        name = _name_of(key)
+        name, tail = self._tails.get(key) or (_name_of(key), None)
         # "Nothing new" needs no lock. Anything else may be a write in progress.
-        with suppress(CorruptDataError):
-            log = self._open(name)
+        try:
+            log = self._open(name, os.O_RDONLY, tail)
             if log is None:
                 return None
             log.close()
             if log.head.revision == known and not log.expired:
                 return UNCHANGED
+        except CorruptDataError:
+            pass
         with self._locked(name) as log:
             if log is None or log.expired:
                 return None
@@ -119,8 +137,9 @@ class FileDriver(Driver):
             return _snapshot(log, since, known is None and log.size <= _CHECK_ALL_BYTES)
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
-        name = _name_of(key)
-        with self._locked(name, os.O_RDWR) as log:
+        name, tail = self._tails.pop(key, None) or (_name_of(key), None)
+        log = self._lock(name, os.O_RDWR, tail)
+        try:
             live = None if log is None or log.expired else log
             if (live.head.revision if live else None) != commit.expected:
                 if live is None or commit.expected is None:
@@ -129,10 +148,17 @@ class FileDriver(Driver):
             expires = None if commit.ttl is None else time.time() + commit.ttl
             if expires and not (live and live.expires and live.expires <= expires):
                 reminders.remind(self._reminders, name, expires)
-            if not (live and live.append(commit, expires)):
+            tail = live.append(commit, expires) if live else None
+            if tail is None:
                 frames = live.kept(commit) if live else commit.add
                 self._replace(key, log, frames, commit.head, expires)
+            elif len(tail.written) <= _LARGEST_TAIL:
+                if len(self._tails) >= _MOST_TAILS:
+                    self._tails = {}
+                self._tails[key] = name, tail
             return True
+        finally:
+            self._unlock(name, log)
 
     def _replace(
         self, key: str, old: Log | None, frames: Iterable[Frame], head: Head, expires: float | None

@@ -12,7 +12,7 @@ import msgspec
 from chatkeep.drivers.disk import sync_file, write_at
 from chatkeep.drivers.files import records
 from chatkeep.drivers.files.records import FRAME, HEAD, KEY, LINE_BYTES, MAGIC, OVERHEAD, Record
-from chatkeep.errors import OutcomeUnknownError
+from chatkeep.errors import CorruptDataError, OutcomeUnknownError
 from chatkeep.store.driver import Commit, Frame, Head, Span
 
 # A file is written afresh once it would be this much larger than three times its frames.
@@ -50,27 +50,58 @@ _decode_owner = msgspec.json.Decoder(Owner).decode
 _decode_state = msgspec.json.Decoder(_State).decode
 
 
-class Log:
-    """An open file at its last whole commit."""
+class Tail(msgspec.Struct, frozen=True):
+    """What a file's last whole commit says, and where it is."""
 
-    def __init__(self, descriptor: int, path: str) -> None:
+    owner: Owner
+    mark: bytes
+    first_frame: int
+    offset: int
+    size: int
+    state: _State
+    head: Head
+    # The head record, if this process wrote it. It holds the file's mark and a random revision,
+    # so a file that still ends with it has not been written to since.
+    written: bytes = b""
+
+    def still_ends(self, descriptor: int) -> bool:
+        """Whether this is still how the file ends."""
+        os.lseek(descriptor, self.offset, os.SEEK_SET)
+        return os.read(descriptor, len(self.written) + 1) == self.written
+
+
+def _read_tail(reader: records.RecordReader) -> Tail:
+    first = reader.record(len(MAGIC))
+    if first is None or first.kind != KEY:
+        raise reader.damaged("it holds no whole commit")
+    last = reader.last_head()
+    line, _, meta = (last.body or b"").partition(b"\n")
+    try:
+        owner, state = _decode_owner(first.body or b""), _decode_state(line)
+    except (ValueError, RecursionError):
+        raise reader.damaged("a record does not hold what its kind should") from None
+    head = Head(state.revision, state.start, state.end, state.listed, meta)
+    return Tail(owner, reader.mark, first.end, last.offset, last.end, state, head)
+
+
+class Log:
+    """An open file at its last whole commit. `known` is a tail that `append` gave earlier."""
+
+    def __init__(self, descriptor: int, path: str, known: Tail | None = None) -> None:
         self._descriptor = descriptor
-        self._reader = reader = records.RecordReader(descriptor, path)
-        first = reader.record(len(MAGIC))
-        if first is None or first.kind != KEY:
-            raise reader.damaged("it holds no whole commit")
-        last = reader.last_head()
-        state, _, meta = (last.body or b"").partition(b"\n")
-        try:
-            self.owner = _decode_owner(first.body or b"")
-            self._state = s = _decode_state(state)
-        except (ValueError, RecursionError):
-            raise reader.damaged("a record does not hold what its kind should") from None
-        self.head = Head(s.revision, s.start, s.end, s.listed, meta)
-        self.expires = s.expires
-        self.size = last.end
-        self._first_frame, self._head_offset = first.end, last.offset
-        self.damaged = reader.damaged
+        if known and known.still_ends(descriptor):
+            self._reader = records.RecordReader(descriptor, path, known.size, known.mark)
+            self.tail = tail = known
+        else:
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+            self._reader = records.RecordReader(descriptor, path, size)
+            self.tail = tail = _read_tail(self._reader)
+        self.owner, self.head, self.size = tail.owner, tail.head, tail.size
+        self._state, self.expires = tail.state, tail.state.expires
+
+    def damaged(self, reason: str) -> CorruptDataError:
+        """The error to raise about this file."""
+        return self._reader.damaged(reason)
 
     @property
     def expired(self) -> bool:
@@ -83,14 +114,14 @@ class Log:
 
     def _frame_records(self, span: Span, check_all: bool = False) -> Iterator[Record]:
         low, high = span
-        offset = self._first_frame
+        offset = self.tail.first_frame
         if not check_all:
             if low >= min(high, self.head.end):
                 return
-            offset = self._reader.seek_frame(low, offset, self._head_offset)
+            offset = self._reader.seek_frame(low, offset, self.tail.offset)
         erasing = {at for at, _ in self._state.erase + self._state.erased}
         for record in self._reader.records(offset, erasing):
-            if record.offset >= self._head_offset:
+            if record.offset >= self.tail.offset:
                 return
             if record.kind == FRAME:
                 if low <= record.number < high and record.body is not None:
@@ -106,8 +137,8 @@ class Log:
                 yield record.number, record.body or b""
         yield from commit.add
 
-    def append(self, commit: Commit, expires: float | None) -> bool:
-        """Apply a commit durably, or return False if the file is better written afresh."""
+    def append(self, commit: Commit, expires: float | None) -> Tail | None:
+        """Apply a commit durably, or return None if the file is better written afresh."""
         mark = self._reader.mark
         erase = [
             (record.offset, record.size)
@@ -119,13 +150,13 @@ class Log:
         pieces = []
         for number, body in commit.add:
             if mark in body:
-                return False
+                return None
             pieces.append(records.encode(mark, FRAME, number, body))
             offset += len(body) + OVERHEAD
         held = max(held, 0) + offset - self.size
         head = commit.head
         if offset > 3 * (held + len(head.meta)) + SLACK_BYTES or mark in head.meta:
-            return False
+            return None
         state = _State(
             head.revision,
             head.start,
@@ -137,19 +168,21 @@ class Log:
             self._state.erase,
         )
         pieces.append(_head_record(mark, offset, state, head.meta))
-        self._finish_last_write()
+        if self._state.erase or self._reader.size != self.size:
+            self._finish_last_write()
         self._write_durably(b"".join(pieces))
         try:
             self._erase(erase)
         except OSError as error:  # the commit stands, and the next one erases these
             _logger.warning("evicted messages could not be erased yet: %s", error)
-        return True
+        record, first = pieces[-1], self.tail.first_frame
+        return Tail(self.owner, mark, first, offset, offset + len(record), state, head, record)
 
     def _finish_last_write(self) -> None:
         """Take off a write that was cut short, and erase what a killed writer did not."""
         unerased = []
         for offset, size in self._state.erase:
-            fits = offset + OVERHEAD + size <= self._head_offset
+            fits = offset + OVERHEAD + size <= self.tail.offset
             if fits and self._reader.read(offset + LINE_BYTES, size + 1) == records.blank(size):
                 continue
             record = self._reader.record(offset, {offset})

@@ -68,16 +68,17 @@ class Record(msgspec.Struct, gc=False):
 class RecordReader:
     """Reads the records of one open file, which must not change meanwhile."""
 
-    def __init__(self, descriptor: int, path: str) -> None:
+    def __init__(self, descriptor: int, path: str, size: int, mark: bytes = b"") -> None:
         self._descriptor = descriptor
         self._path = path
         self._buffer = b""
         self._buffer_offset = 0
-        self.size = os.lseek(descriptor, 0, os.SEEK_END)
-        opening = self.read(0, len(MAGIC) + _MARK_BYTES)
-        if not opening.startswith(MAGIC):
-            raise self.damaged(_why_not_ours(opening))
-        self.mark = opening[len(MAGIC) :]
+        self.size, self.mark = size, mark
+        if not mark:
+            opening = self.read(0, len(MAGIC) + _MARK_BYTES)
+            if not opening.startswith(MAGIC):
+                raise self.damaged(_why_not_ours(opening))
+            self.mark = opening[len(MAGIC) :]
 
     def damaged(self, reason: str) -> CorruptDataError:
         """The error to raise about this file."""

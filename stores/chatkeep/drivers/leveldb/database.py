@@ -143,6 +143,30 @@ class Database:
                 disk.write_at(self._witness.fileno(), 0, writes)
 
 
+class Hold:
+    """Holds one of a database's locks for a `with` block."""
+
+    __slots__ = ("_database", "_lock", "_timeout", "_write")
+
+    def __init__(self, database: Database, write: bool, timeout: float) -> None:
+        self._database, self._write, self._timeout = database, write, timeout
+        self._lock = database.writing if write else database.reading
+
+    def __enter__(self) -> Database:
+        if not self._lock.acquire(True, self._timeout):
+            raise TimeoutError("another thread is using the LevelDB database")
+        try:
+            if self._write and self._database.handles:
+                self._database.mend()
+        except BaseException:
+            self._lock.release()
+            raise
+        return self._database
+
+    def __exit__(self, *_exception: object) -> None:
+        self._lock.release()
+
+
 def _check_folder(folder: str, create: bool) -> bool:
     """Whether a new database is to be made in the folder, which is then made private."""
     entries = os.listdir(folder)

@@ -3,16 +3,15 @@
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import plyvel
 
 from chatkeep.drivers.disk import classify_os_error
-from chatkeep.drivers.leveldb.database import SHARED, Database, text_of
+from chatkeep.drivers.leveldb.database import SHARED, Database, Hold, text_of
 from chatkeep.errors import ConfigError, CorruptDataError, UnavailableError
 from chatkeep.store.driver import (
     UNCHANGED,
@@ -34,6 +33,7 @@ _PAGE_KEYS = 1000
 _MISSING_OR_SHORT = re.compile(
     r"(MANIFEST-\S+|\.ldb): (No such file or directory|Invalid argument)$"
 )
+_Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Change = tuple[bytes, bytes | None]
 
 
@@ -41,15 +41,11 @@ class _Entry(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     """A stored head."""
 
     revision: str
-    start: int
-    end: int
+    start: _Number
+    end: _Number
     listed: bool
     meta: bytes
-    expires: int | None  # microseconds since 1970
-
-    def __post_init__(self) -> None:
-        if not all(0 <= n < 2**63 for n in (self.start, self.end, self.expires or 0)):
-            raise ValueError("a number is out of range")
+    expires: _Number | None  # microseconds since 1970
 
     @property
     def expired(self) -> bool:
@@ -98,20 +94,10 @@ class LevelDBDriver(Driver):
         if database:
             SHARED.leave(database)
 
-    @contextmanager
-    def _holding(self, *, write: bool) -> Iterator[Database]:
-        database = self._database
-        if database is None:
+    def _holding(self, *, write: bool) -> Hold:
+        if self._database is None:
             raise UnavailableError("the LevelDB database is closed")
-        lock = database.writing if write else database.reading
-        if not lock.acquire(True, self._timeout):
-            raise TimeoutError("another thread is using the LevelDB database")
-        try:
-            if write and database.handles:
-                database.mend()
-            yield database
-        finally:
-            lock.release()
+        return Hold(self._database, write, self._timeout)
 
     def _frame_prefix(self, name: bytes) -> bytes:
         return b"%bf%b%b" % (self._prefix, len(name).to_bytes(2), name)
@@ -146,13 +132,15 @@ class LevelDBDriver(Driver):
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
         name = key.encode()
-        with self._holding(write=False) as database, database.db().snapshot() as instant:
-            entry = self._entry(instant, name)
-            if entry is None or entry.expired:
-                return None
-            if entry.revision == known:
-                return UNCHANGED
-            return self._snapshot(instant, name, entry, since)
+        with self._holding(write=False) as database:
+            db = database.db()
+            if known and (entry := self._entry(db, name)) and entry.revision == known:
+                return None if entry.expired else UNCHANGED
+            with db.snapshot() as instant:
+                entry = self._entry(instant, name)
+                if entry is None or entry.expired:
+                    return None
+                return self._snapshot(instant, name, entry, since)
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
         name, head = key.encode(), commit.head
@@ -169,10 +157,10 @@ class LevelDBDriver(Driver):
             if expires is not None:
                 changes.append((self._expiry_key(name, expires), b""))
             prefix = self._frame_prefix(name)
-            changes += [(prefix + number.to_bytes(8), body) for number, body in commit.add]
-            changes += [
-                (prefix + n.to_bytes(8), None) for span in commit.drop for n in range(*span)
-            ]
+            for number, body in commit.add:
+                changes.append((prefix + number.to_bytes(8), body))
+            for span in commit.drop:
+                changes += [(prefix + number.to_bytes(8), None) for number in range(*span)]
             entry = _Entry(head.revision, head.start, head.end, head.listed, head.meta, expires)
             changes.append((self._heads + name, _encode(entry)))
             database.write(changes)

@@ -80,6 +80,8 @@ class RedisDriver(Driver):
         if isinstance(replies[0], exceptions.NoScriptError):
             replies = await link.run(name, ((b"EVAL", script.source, 1, name, *arguments), *after))
         reply = replies[0]
+        if reply == 1 and not after:
+            return reply
         if isinstance(reply, exceptions.MovedError) and not self._clustered:
             raise ConfigError("the server is part of a cluster; use redis+cluster://") from reply
         if isinstance(reply, Exception):
@@ -113,7 +115,7 @@ class RedisDriver(Driver):
             head.meta,
             b"" if commit.ttl is None else max(1, ceil(commit.ttl * 1000)),
             self._replicas > 0,
-            b" ".join([b"%d-%d" % span for span in commit.drop]),
+            b" ".join([b"%d-%d" % span for span in commit.drop]) if commit.drop else b"",
             *[frame for _, frame in commit.add],
         )
         reply = await self._call(scripts.COMMIT, key, arguments, writes=True)

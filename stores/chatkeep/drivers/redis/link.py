@@ -5,8 +5,9 @@ repeats writes, decodes replies, and cannot say whether a failed command was eve
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from queue import Empty, SimpleQueue
+from time import monotonic
 from typing import Any
 
 import redis
@@ -20,6 +21,9 @@ from chatkeep.drivers.redis.address import Address
 Command = tuple[bytes | int, ...]
 
 _REDIRECTS = 5
+# A connection that answered this recently is used again without the pool, whose checks and
+# bookkeeping cost as much as a round trip on loopback.
+_WARM_SECONDS = 1.0
 # A request gets a second more for each of these, as sending it again would only add to the delay.
 _BYTES_A_SECOND = 8 * 1024 * 1024
 
@@ -38,6 +42,10 @@ class Link:
         self._owned: list[Any] = []
         self._pools: dict[Any, Any] = {}
         self._client = client if self._borrowed else self._connect(address)
+        # Sentinel's and a cluster's pools must see each lease, and a caller's wants them back.
+        self._keeps_warm = not (address.topology or self._borrowed)
+        self._warm: list[tuple[Any, float]] = []
+        self._failed_at = 0.0
         # redis-py's pools fail when they are empty, and only one of the three kinds can wait.
         self._permits: Any
         if native:
@@ -78,9 +86,9 @@ class Link:
         """The nodes that hold keys, for `run_on`."""
         return [self._client.connection_pool]
 
-    async def run(self, key: bytes, commands: Sequence[Command]) -> list[Any]:
+    def run(self, key: bytes, commands: Sequence[Command]) -> Awaitable[list[Any]]:
         """`run_on` the node that holds `key`."""
-        return await self.run_on(self._client.connection_pool, commands)
+        return self.run_on(self._client.connection_pool, commands)
 
     async def run_on(self, node: Any, commands: Sequence[Command]) -> list[Any]:
         """Send commands in one round trip. An error that the server gave is among the replies."""
@@ -88,25 +96,40 @@ class Link:
         extra = sum(map(len, pieces)) // _BYTES_A_SECOND
         if not self._native:
             try:
-                self._permits.get(timeout=self._timeout)
+                self._permits.get(True, self._timeout)
             except Empty:
                 raise NotSentError("every pooled connection stayed busy") from None
             try:
-                return await self._exchange(
-                    pool, await self._lease(pool), pieces, len(commands), extra
-                )
+                kept, is_warm = self._kept()
+                connection = kept if is_warm else await self._lease(pool, kept)
+                return await self._exchange(pool, connection, pieces, len(commands), extra)
             finally:
                 self._permits.put(None)
         connection = None
         try:
-            async with asyncio.timeout(self._timeout) as timer, self._permits:
-                connection = await self._lease(pool)
-                timer.reschedule(asyncio.get_running_loop().time() + self._timeout + extra)
-                return await self._exchange(pool, connection, pieces, len(commands), 0)
+            async with asyncio.timeout(self._timeout + extra) as timer:
+                must_wait = self._permits.locked()
+                await self._permits.acquire()
+                try:
+                    kept, is_warm = self._kept()
+                    connection = kept if is_warm else await self._lease(pool, kept)
+                    if must_wait or not is_warm:
+                        timer.reschedule(asyncio.get_running_loop().time() + self._timeout + extra)
+                    return await self._exchange(pool, connection, pieces, len(commands), 0)
+                finally:
+                    self._permits.release()
         except TimeoutError:
             if connection is None:
                 raise NotSentError("no connection became ready in time") from None
             raise exceptions.TimeoutError("the server did not reply in time") from None
+
+    def _kept(self) -> tuple[Any, bool]:
+        """A connection that was kept from the pool, if any, and whether it is still warm."""
+        try:
+            connection, used_at = self._warm.pop()
+        except IndexError:
+            return None, False
+        return connection, monotonic() - used_at < _WARM_SECONDS and used_at > self._failed_at
 
     def _pool(self, node: Any) -> Any:
         if not self._borrowed or self._native:
@@ -120,7 +143,9 @@ class Link:
         pool = self._library.ConnectionPool(connection_class=model.connection_class, **options)
         return self._pools.setdefault(name, pool)
 
-    async def _lease(self, pool: Any) -> Any:
+    async def _lease(self, pool: Any, cold: Any) -> Any:
+        if cold:
+            await self._wait(pool.release(cold))
         try:
             return await self._wait(pool.get_connection())  # which replaces a dead one
         except (exceptions.ConnectionError, exceptions.TimeoutError, OSError) as error:
@@ -129,27 +154,39 @@ class Link:
     async def _exchange(
         self, pool: Any, connection: Any, pieces: list[bytes], count: int, extra: int
     ) -> list[Any]:
-        wait = self._wait
+        native = self._native
         replies: list[Any] = []
         reusable = True
         try:
-            await wait(connection.send_packed_command(pieces, check_health=False))
+            sent = connection.send_packed_command(pieces, False)
+            if native:
+                await sent
             if extra:
                 connection.can_read(extra)
             for _ in range(count):
                 try:
-                    replies.append(await wait(connection.read_response(disable_decoding=True)))
+                    reply = connection.read_response(True)
+                    replies.append(await reply if native else reply)
                 except exceptions.ResponseError as error:
                     replies.append(error)
                     # After a failover, a new connection may find the new primary by the same name.
                     reusable &= not isinstance(error, exceptions.ReadOnlyError)
             return replies
         finally:
-            try:
-                if not reusable or len(replies) < count:
-                    await wait(connection.disconnect(nowait=True))
-            finally:
-                await wait(pool.release(connection))
+            reusable &= len(replies) == count
+            if reusable and self._keeps_warm:
+                self._warm.append((connection, monotonic()))
+            else:
+                await self._give_back(pool, connection, reusable)
+
+    async def _give_back(self, pool: Any, connection: Any, reusable: bool) -> None:
+        try:
+            if not reusable:
+                # What ended this one may have ended the rest, so the pool must check them.
+                self._failed_at = monotonic()
+                await self._wait(connection.disconnect(nowait=True))
+        finally:
+            await self._wait(pool.release(connection))
 
     async def close(self) -> None:
         """Close the clients and pools that the link made."""
