@@ -1,6 +1,11 @@
 """`nox` runs lint, types and tests. The other sessions take longer: see `nox --list`."""
 
+import os
+
 import nox
+
+# The tests start hundreds of processes, each of which would compile every import again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.sessions = ["lint", "types", "tests"]

@@ -9,6 +9,10 @@ class ConfigError(ChatkeepError):
     """A URL, option, credential or installation is wrong, or the store cannot do what was asked."""
 
 
+class MissingSchemaError(ConfigError):
+    """The store's tables, file or folder are not there, and `create_schema` is off."""
+
+
 class InvalidInputError(ChatkeepError):
     """An id, message or argument was refused. Nothing was changed."""
 

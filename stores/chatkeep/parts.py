@@ -21,7 +21,7 @@ class Text(_Part, frozen=True, tag="text"):
     system: bool = False
 
 
-class Media(_Part, frozen=True):
+class Media(_Part, frozen=True, dict=True):
     """Base of the media parts: inline `data`, a `url`, or a provider's `file_id`."""
 
     data: bytes | None = None

@@ -72,6 +72,10 @@ def text_footprint(text: str) -> int:
     return text.__sizeof__() + (0 if text.isascii() else 4 * len(text))
 
 
+def _bytes_footprint(data: bytes) -> int:
+    return data.__sizeof__() + len(data) * 4 // 3  # a prompt keeps media in base64 too
+
+
 def footprint_of(value: Any) -> int:
     """A high estimate of the bytes that plain data or parts take in memory."""
     total, pending, seen = 0, [value], set()
@@ -79,7 +83,7 @@ def footprint_of(value: Any) -> int:
         if type(item) is str or type(item) is bytes:
             if id(item) not in seen:  # a part shares its text with the body that it came from
                 seen.add(id(item))
-                total += text_footprint(item) if type(item) is str else item.__sizeof__()
+                total += text_footprint(item) if type(item) is str else _bytes_footprint(item)
         elif isinstance(item, dict):
             total += 2 * item.__sizeof__()  # a prompt keeps a copy of each container
             pending += item

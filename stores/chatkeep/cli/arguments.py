@@ -7,7 +7,7 @@ import typer
 
 from chatkeep.config import Config, load_config
 from chatkeep.config.layers import read_file
-from chatkeep.errors import ConfigError
+from chatkeep.errors import ConfigError, MissingSchemaError
 from chatkeep.store.builtin import Store
 
 
@@ -60,9 +60,8 @@ def opened(name: str | None, namespace: str | None, *, create: bool = False) -> 
     config = configured(name, namespace, policy="none", create_schema=None if create else False)
     try:
         return config.open_store()
-    except ConfigError as error:
-        # Every driver names the option when what it would have created is missing.
-        if not create and "create_schema is" in str(error):
+    except MissingSchemaError as error:
+        if not create:
             raise _NoStoreError(
                 f"there is no store yet, and this command makes none: {error}"
             ) from error

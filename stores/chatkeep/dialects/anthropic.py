@@ -52,7 +52,7 @@ def _write_source(part: Media) -> Item | None:
         return {"type": "text", "media_type": "text/plain", "data": text}
     is_readable = mime in (_IMAGE_TYPES if isinstance(part, Image) else (media.PDF,))
     if part.data is not None and is_readable:
-        return {"type": "base64", "media_type": mime, "data": media.encode(part.data)}
+        return {"type": "base64", "media_type": mime, "data": media.base64_of(part)}
     if (url := media.web_url(part)) and (is_readable or mime is None):
         return {"type": "url", "url": url}
     return {"type": "file", "file_id": part.file_id} if part.file_id else None

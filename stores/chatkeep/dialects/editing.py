@@ -9,7 +9,7 @@ from chatkeep.dialects.loading import restore
 from chatkeep.dialects.registry import dialect_named
 from chatkeep.messages import Message
 from chatkeep.parts import Opaque, Part, Text, ToolCall, ToolResult
-from chatkeep.values import Freezer, thaw
+from chatkeep.values import thaw
 
 # Holds a list element's place until all paths have been followed.
 _REMOVED = object()
@@ -78,7 +78,7 @@ def with_parts(message: Message, parts: Iterable[Part]) -> Message:
     if message.native and (kept := _positions(message.parts, parts)):
         name = message.native.dialect
         body = edited(dialect_named(name), message.native.body, kept)
-        copy = restore(name, Freezer().freeze(body, "message"), **fields)
+        copy = restore(name, body, **fields)
         if list(map(type, copy.parts)) == list(map(type, parts)):
             return copy
     is_system = bool(parts) and all(isinstance(part, Text) and part.system for part in parts)

@@ -145,7 +145,7 @@ class Gemini(Dialect):
             block = present(text=part.text, thought=thought, thought_signature=signature)
             return block if part.text or signature else None
         if part.data is not None:
-            data = media.encode_url_safe(part.data)
+            data = media.url_safe_base64_of(part)
             return {"inline_data": {"mime_type": media.inline_mime_type(part), "data": data}}
         if part.url:
             return {"file_data": present(file_uri=part.url, mime_type=media.mime_type(part))}

@@ -172,7 +172,7 @@ class LangChain(Dialect):
         block = present(type=media.kind_name(part), extras=part.name and {"filename": part.name})
         if part.data is not None:
             mime = media.inline_mime_type(part)
-            return {**block, "base64": media.encode(part.data), "mime_type": mime}
+            return {**block, "base64": media.base64_of(part), "mime_type": mime}
         source = present(url=part.url, file_id=part.file_id)
         return {**block, **source, **present(mime_type=part.mime_type)} if source else None
 

@@ -122,7 +122,7 @@ class LangChain4j(Dialect):
             return {"text": text, "type": "TEXT"}
         mime = media.mime_type(part)
         if part.data is not None:
-            source = present(base64Data=media.encode(part.data), mimeType=mime)
+            source = present(base64Data=media.base64_of(part), mimeType=mime)
         elif part.url:
             source = present(url=quote(part.url, _URI_CHARACTERS), mimeType=part.mime_type)
         else:

@@ -120,7 +120,7 @@ class LlamaIndex(Dialect):
         if part.data is None:
             block["url"] = part.url
         else:
-            block[_data_key(kind)] = media.encode(part.data)
+            block[_data_key(kind)] = media.base64_of(part)
         if isinstance(part, Audio):
             block["format"] = media.audio_format(part)
         else:

@@ -41,12 +41,13 @@ def load(dialect: str, items: Iterable[Any]) -> list[Message]:
     return messages
 
 
-def restore(dialect: str, body: FrozenDict, **fields: Any) -> Message:
-    """The message whose native form is `body`, which is checked and frozen already."""
-    if is_plain(dialect, body):
-        return _plain_message(dialect, body, fields)
+def restore(dialect: str, body: Item, **fields: Any) -> Message:
+    """The message whose native form is `body`."""
+    if is_plain(dialect, body) and _is_safe(body["content"]):
+        return _plain_message(dialect, FrozenDict(body), fields)
+    frozen = Freezer().freeze(body, "body")
     try:
-        return _read(dialect_named(dialect), body, fields)
+        return _read(dialect_named(dialect), frozen, fields)
     except MalformedError as error:
         raise InvalidInputError(f"not a message of the dialect {dialect}: {error}") from None
 

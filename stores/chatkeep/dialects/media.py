@@ -2,6 +2,8 @@
 
 import binascii
 import re
+from collections.abc import Callable
+from functools import wraps
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -76,6 +78,32 @@ def encode_url_safe(data: bytes) -> str:
     return encode(data).replace("+", "-").replace("/", "_")
 
 
+def _remembered(write: Callable[[Media], str]) -> Callable[[Media], str]:
+    """Keep a part's last encoded form with it: every prompt of a window asks for it again."""
+
+    @wraps(write)
+    def written(media: Media) -> str:
+        known: tuple[object, str] | None = media.__dict__.get("encoded")
+        if known is None or known[0] is not write:
+            known = media.__dict__["encoded"] = write, write(media)
+        return known[1]
+
+    return written
+
+
+@_remembered
+def base64_of(media: Media) -> str:
+    """Inline media in standard base64."""
+    return encode(media.data or b"")
+
+
+@_remembered
+def url_safe_base64_of(media: Media) -> str:
+    """Inline media in base64 as pydantic writes it."""
+    return encode_url_safe(media.data or b"")
+
+
+@_remembered
 def data_url(media: Media) -> str:
     """Inline media as a data URL."""
     return f"data:{mime_type(media) or _UNKNOWN};base64,{encode(media.data or b'')}"

@@ -152,7 +152,7 @@ class OpenAIChat(Dialect):
         if isinstance(part, Image) and (url := image_url(part)):
             return {"type": "image_url", "image_url": {"url": url}}
         if isinstance(part, Audio) and part.data and media.audio_format(part) in _AUDIO_FORMATS:
-            audio = {"data": media.encode(part.data), "format": media.audio_format(part)}
+            audio = {"data": media.base64_of(part), "format": media.audio_format(part)}
             return {"type": "input_audio", "input_audio": audio}
         if isinstance(part, File) and part.data is not None:
             file = {"file_data": media.data_url(part), "filename": media.file_name(part)}

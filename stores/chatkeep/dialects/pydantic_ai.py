@@ -143,7 +143,7 @@ class PydanticAI(Dialect):
         if isinstance(part, Reasoning) or role == "system":
             return None
         if part.data is not None:
-            data, mime = media.encode_url_safe(part.data), media.inline_mime_type(part)
+            data, mime = media.url_safe_base64_of(part), media.inline_mime_type(part)
             binary = {"data": data, "media_type": mime, "kind": "binary"}
             return {"content": binary, "part_kind": "file"} if role == "assistant" else binary
         if part.url and role != "assistant":

@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import suppress
 
-from chatkeep.errors import ConfigError
+from chatkeep.errors import ConfigError, MissingSchemaError
 from chatkeep.store.driver import Fault
 
 if sys.platform == "win32":
@@ -52,7 +52,7 @@ def require_folder(folder: str, create: bool) -> None:
     if os.path.isdir(folder):
         return
     if not create:
-        raise ConfigError(f"the folder {folder!r} does not exist, and create_schema is off")
+        raise MissingSchemaError(f"the folder {folder!r} does not exist, and create_schema is off")
     make_folder(folder)
     if not os.path.isdir(folder):
         raise ConfigError(f"the URL must name a folder, but {folder!r} is not one")

@@ -6,7 +6,7 @@ from typing import Any
 from chatkeep import dialects
 from chatkeep.messages import Message
 from chatkeep.parts import parts_from_plain, parts_to_plain
-from chatkeep.values import Freezer, thaw
+from chatkeep.values import thaw
 
 
 def to_record(message: Message) -> dict[str, Any]:
@@ -38,7 +38,6 @@ def from_record(record: dict[str, Any]) -> Message:
     if "cut" in record:
         fields["ends_cut"] = True
     if "dialect" in record:
-        body = Freezer().freeze(record["body"], "body")
-        return dialects.restore(record["dialect"], body, **fields)
+        return dialects.restore(record["dialect"], record["body"], **fields)
     parts = parts_from_plain(record["parts"])
     return Message(record["role"], parts, is_summary="summary" in record, **fields)

@@ -13,7 +13,13 @@ from weakref import WeakValueDictionary
 import plyvel
 
 from chatkeep.drivers import disk
-from chatkeep.errors import ConfigError, CorruptDataError, OutcomeUnknownError, UnavailableError
+from chatkeep.errors import (
+    ConfigError,
+    CorruptDataError,
+    MissingSchemaError,
+    OutcomeUnknownError,
+    UnavailableError,
+)
 from chatkeep.store.runtime import reset_after_fork
 
 # LevelDB takes a log that was cut or emptied for a shorter one. So each batch stores how many
@@ -175,7 +181,7 @@ def _check_folder(folder: str, create: bool) -> bool:
     if WITNESS_FILE in entries or any(map(_DATA_FILE.fullmatch, entries)):
         raise CorruptDataError(f"the LevelDB database in {folder!r} has lost its CURRENT file")
     if not create:
-        raise ConfigError(f"{folder!r} holds no LevelDB database, and create_schema is off")
+        raise MissingSchemaError(f"{folder!r} holds no LevelDB database, and create_schema is off")
     if any(not (_OWN_FILE.fullmatch(e) or e[0] == "." or e == "lost+found") for e in entries):
         raise ConfigError(f"LevelDB needs a folder of its own, but {folder!r} holds other files")
     if os.stat(folder).st_mode & 0o077:

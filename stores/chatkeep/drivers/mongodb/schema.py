@@ -8,7 +8,7 @@ from pymongo.errors import ExecutionTimeout, OperationFailure
 
 from chatkeep.drivers.mongodb.link import Document, Link
 from chatkeep.drivers.mongodb.names import head_ids, overflow_ids, overflow_of
-from chatkeep.errors import ConfigError
+from chatkeep.errors import ConfigError, MissingSchemaError
 
 _NO_COLLECTION = 26
 # Not a TTL index: the server would erase a head and leave its overflow documents.
@@ -47,7 +47,7 @@ async def ensure(link: Link, heads: str, create: bool) -> None:
     if any(index["key"] == _EXPIRY_INDEX["key"] for index in indexes):
         return
     if not create:
-        raise ConfigError(
+        raise MissingSchemaError(
             f"create_schema is false, but the collection {heads!r} or its index is missing; run:\n"
             + statements(heads)
         )

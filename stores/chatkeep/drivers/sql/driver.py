@@ -9,7 +9,7 @@ import msgspec
 from chatkeep.drivers.sql.batches import frame_batches, list_batches, put_frames, size_of
 from chatkeep.drivers.sql.links import FaultError, Link, Rows, Source, Statement, Values
 from chatkeep.drivers.sql.statements import KEYS_PER_PAGE, Statements
-from chatkeep.errors import ChatkeepError, ConfigError, CorruptDataError
+from chatkeep.errors import ChatkeepError, CorruptDataError, MissingSchemaError
 from chatkeep.store.driver import (
     MAX_FRAME_BYTES,
     UNCHANGED,
@@ -154,7 +154,7 @@ class SqlDriver(Driver):
         # Looking first spares an account with no DDL rights, which even IF NOT EXISTS refuses.
         if (await link.rows(sql.count_tables, {}))[0][0] < 2:
             if not self._create_schema:
-                raise ConfigError(
+                raise MissingSchemaError(
                     f"the tables {sql.heads} and {sql.frames} are missing, or hidden from this "
                     "account, and create_schema is off; `chatkeep schema URL` prints their DDL"
                 )

@@ -14,7 +14,7 @@ from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from chatkeep.drivers.sql.address import OPTIONS
 from chatkeep.drivers.sql.links import FaultError, Rows, Statement, Values
 from chatkeep.drivers.sql.pool import OwnLink, Pool
-from chatkeep.errors import ConfigError
+from chatkeep.errors import ConfigError, MissingSchemaError
 from chatkeep.store.driver import DriverSettings, Fault
 from chatkeep.store.runtime import run_blocking
 from chatkeep.store.urls import folder_of, refuse_unknown_options
@@ -165,11 +165,10 @@ class _FilePool(Pool):
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE):
                 raise
             raise ConfigError(f"cannot create {self._path}: {error.strerror}") from error
+        if not found and self._path.exists():
+            raise ConfigError(f"{self._path} is not a file")
         if not found:
-            reason = (
-                "is not a file" if self._path.exists() else "is missing, and create_schema is off"
-            )
-            raise ConfigError(f"{self._path} {reason}")
+            raise MissingSchemaError(f"{self._path} is missing, and create_schema is off")
 
     def empty(self) -> None:
         """Wait for the links in use, close all, and lend no more until `resume`."""
