@@ -83,7 +83,7 @@ def footprint_of(value: Any) -> int:
         if type(item) is str or type(item) is bytes:
             if id(item) not in seen:  # a part shares its text with the body that it came from
                 seen.add(id(item))
-                total += text_footprint(item) if type(item) is str else _bytes_footprint(item)
+                total += _bytes_footprint(item) if isinstance(item, bytes) else text_footprint(item)
         elif isinstance(item, dict):
             total += 2 * item.__sizeof__()  # a prompt keeps a copy of each container
             pending += item

@@ -219,3 +219,24 @@ def test_no_option_lifts_the_deadline_or_the_pools_bound():
 def test_a_wrong_url_is_refused(url, complaint):
     with pytest.raises(ConfigError, match=complaint):
         parse_address(url, timeout=10)
+
+
+@pytest.mark.parametrize("options", [{}, {"w": "majority"}])
+def test_a_standalone_server_is_asked_for_the_concern_that_waits_for_its_journal(server, options):
+    concerns = []
+
+    class Listener(pymongo.monitoring.CommandListener):
+        def started(self, event):
+            if concern := event.command.get("writeConcern"):
+                concerns.append((concern["w"], concern["j"]))
+
+        succeeded = failed = lambda self, event: None
+
+    with (
+        pymongo.MongoClient(
+            server("mongodb").url, event_listeners=[Listener()], **options
+        ) as client,
+        open_store(client=client, namespace="concern") as store,
+    ):
+        store.append_messages("id", [Message.user("Hello")])
+    assert set(concerns) == {(1, True)}

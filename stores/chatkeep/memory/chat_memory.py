@@ -20,7 +20,7 @@ from chatkeep.store.transcript import Page
 def ledger_of(store: object, asynchronous: bool) -> Ledger:
     """The ledger through which a memory reads and edits `store`."""
     if type(store) is (AsyncStore if asynchronous else Store):
-        ledger: Ledger = store.engine  # type: ignore[attr-defined]
+        ledger: Ledger = store.engine
         return ledger
     if isinstance(store, AsyncChatMemoryStore if asynchronous else ChatMemoryStore):
         return PlainLedger.awaiting(store) if asynchronous else PlainLedger.blocking(store)

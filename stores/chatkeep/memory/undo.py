@@ -19,7 +19,7 @@ async def pop(ledger: Ledger, key: str) -> Message | None:
         nonlocal popped
         popped = view.messages[-1] if view.messages else None
         last = len(view.messages) - 1
-        return popped and Edit(keep=range(last), cut=min(view.cut, last), discard=(last,))
+        return Edit(keep=range(last), cut=min(view.cut, last), discard=(last,)) if popped else None
 
     await ledger.modify(key, change)
     return popped
@@ -55,7 +55,7 @@ async def rewind(ledger: Ledger, key: str, turns: int) -> None:
     async def prepare(state: State) -> Draft | None:
         edit = _without_newest_turns(state, turns)
         if not state.meta.archived:
-            return edit and ledger.draft(state).apply(edit)
+            return ledger.draft(state).apply(edit) if edit else None
         return await _rewind_transcript(ledger, key, state, edit or _unchanged(state), turns)
 
     await ledger.modify(key, prepare)

@@ -56,9 +56,9 @@ async def take(engine: Engine, key: str) -> Backup | None:
 async def _take(engine: Engine, key: str) -> Backup | None:
     link, deadline = engine.link, engine.link.deadline()
     state = await engine.current(key)
-    loaded = state.listed and await link.call(
-        deadline, link.driver.load, key, None, PAST_EVERY_FRAME
-    )
+    if not state.listed:
+        return None
+    loaded = await link.call(deadline, link.driver.load, key, None, PAST_EVERY_FRAME)
     if not isinstance(loaded, Snapshot):
         return None
     entries = dict(zip(state.slots, state.messages, strict=True))

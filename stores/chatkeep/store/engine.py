@@ -97,7 +97,7 @@ class Engine:
                 if isinstance(plan, Edit):
                     draft: Draft | None = Draft(state, self.codec, self.ttl).apply(plan)
                 else:
-                    draft = plan and await plan
+                    draft = None if plan is None else await plan
                 if draft is None:
                     if fresh:
                         break

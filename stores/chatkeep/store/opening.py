@@ -68,7 +68,9 @@ def _assemble(url: object, given: dict[str, Any], runtime: Runtime) -> tuple[Eng
         raise unknown_name("option", name, StoreOptions.__annotations__)
     client = given.get("client")
     rest, from_url = take_options(_chosen_url(url, client), STORE_OPTIONS)
-    options = _DEFAULTS | from_url | {k: value for k, value in given.items() if value is not None}
+    options: dict[str, Any] = (
+        _DEFAULTS | from_url | {k: value for k, value in given.items() if value is not None}
+    )
     timeout = min(as_seconds("timeout", options["timeout"]), _LONGEST_TIMEOUT)
     ttl = None if options["ttl"] is None else as_seconds("ttl", options["ttl"])
     cache_bytes = as_count("cache_bytes", options["cache_bytes"], minimum=0)

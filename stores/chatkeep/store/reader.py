@@ -6,7 +6,7 @@ from chatkeep.errors import CorruptDataError
 from chatkeep.messages import Message
 from chatkeep.serializers.codec import Codec
 from chatkeep.serializers.records import from_record
-from chatkeep.store.driver import MAX_PAGE_FRAMES, UNCHANGED, Snapshot, Span
+from chatkeep.store.driver import MAX_PAGE_FRAMES, UNCHANGED, Snapshot, Span, Unchanged
 from chatkeep.store.format import Assembler, Slot, lineage_of, remembers, stamp_in, unpack_head
 from chatkeep.store.link import Link
 from chatkeep.store.state import ABSENT, State
@@ -31,9 +31,11 @@ class Reader:
         link = self._link
         suspect = None
         while True:
-            loaded = snapshot or await link.call(
-                deadline, link.driver.load, key, known.revision or None, known.end
-            )
+            loaded: Snapshot | Unchanged | None = snapshot
+            if loaded is None:
+                loaded = await link.call(
+                    deadline, link.driver.load, key, known.revision or None, known.end
+                )
             snapshot = None
             if loaded is UNCHANGED:
                 return known

@@ -46,15 +46,26 @@ class Link:
         if asked.get("w") == 0:
             raise ConfigError("w=0 hides whether a write took place; use w=1 or w=majority")
         journal = {} if asked.get("fsync") else {"j": True}
-        self.write_concern: Document = {
+        self._write_concern: Document = {
             "w": "majority",
             "wtimeout": ceil(address.timeout * 900),
             **journal,
             **asked,
         }
         # A write whose reply was lost is settled by a read, which must not see what can be undone.
-        majority = self.write_concern["w"] == "majority"
+        majority = self._write_concern["w"] == "majority"
         self._read_concern = {"level": "majority" if majority else "local"}
+        self._may_be_standalone = majority
+
+    async def write_concern(self) -> Document:
+        """What a durable write asks for."""
+        if self._may_be_standalone:
+            hello = await self.run({"hello": 1})
+            if "setName" not in hello and hello.get("msg") != "isdbgrid":
+                # A standalone server can answer w=majority before it has journaled, despite j=true.
+                self._write_concern = {**self._write_concern, "w": 1}
+            self._may_be_standalone = False
+        return self._write_concern
 
     async def run(self, command: Document) -> Document:
         """Run any command, and return its reply."""
@@ -87,7 +98,7 @@ class Link:
 
     async def write(self, command: Document, durable: bool = True) -> Document:
         """Run a command that writes, and raise for the failures that its reply holds."""
-        command["writeConcern"] = self.write_concern if durable else _UNHURRIED
+        command["writeConcern"] = await self.write_concern() if durable else _UNHURRIED
         reply = await self.run(command)
         if failure := reply.get("writeConcernError"):
             raise errors.WriteConcernError(failure.get("errmsg"), failure.get("code"))

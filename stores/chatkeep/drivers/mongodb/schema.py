@@ -34,6 +34,7 @@ def statements(heads: str) -> str:
 
 async def ensure(link: Link, heads: str, create: bool) -> None:
     """Create what is missing. With nothing missing, no right to create anything is needed."""
+    await link.write_concern()  # so that no commit has to ask
     try:
         indexes = (await link.run({"listIndexes": heads}))["cursor"]["firstBatch"]
     except OperationFailure as error:
@@ -57,7 +58,7 @@ async def ensure(link: Link, heads: str, create: bool) -> None:
 
 async def facts(link: Link, heads: str, namespace: str) -> dict[str, Any]:
     """The server's version and durability, and the namespace's size if that is soon added up."""
-    concern = link.write_concern
+    concern = await link.write_concern()
     journaled = bool(concern.get("j") or concern.get("fsync"))
     result = {
         "backend": "mongodb",
