@@ -16,16 +16,16 @@ class CallIds:
 
     def __init__(self, acceptable: re.Pattern[str]) -> None:
         self._acceptable = acceptable
-        self._taken: set[str] = set()
+        self.taken: set[str] = set()
         self._attempts: Counter[str] = Counter()
 
     def assign(self, call: ToolCall) -> str:
         """The call's own id if that is acceptable and still free, else one made from it."""
         call_id = call.id
-        while call_id in self._taken or not self._acceptable.fullmatch(call_id):
+        while call_id in self.taken or not self._acceptable.fullmatch(call_id):
             call_id = self._invent(call.id or call.name)
         if call_id:
-            self._taken.add(call_id)
+            self.taken.add(call_id)
         return call_id
 
     def _invent(self, seed: str) -> str:

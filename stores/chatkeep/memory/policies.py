@@ -7,7 +7,7 @@ from typing import Any, Literal
 from chatkeep.errors import ConfigError
 from chatkeep.memory.tokens import Counter, estimate_tokens, tokens_of
 from chatkeep.memory.turns import Layout, Unit, is_pinned, lay_out, split_turns, stands_alone
-from chatkeep.messages import STARTS_TURN, Message
+from chatkeep.messages import CALLS, STARTS_TURN, Message
 from chatkeep.store.urls import as_seconds
 
 Limit = int | Callable[[Any], int]
@@ -49,7 +49,7 @@ class Window:
             turns = split_turns(self.messages)
             turn = next(turns, None)
             for following in turns:
-                if not (turn and stands_alone(*turn)):
+                if not turn or (turn[1] & CALLS and not stands_alone(turn[0].messages)):
                     break
                 yield turn[0]
                 turn, given = following, given + 1

@@ -31,7 +31,14 @@ class Repair:
     """One pass over a window. It fills `system`, and `turns` with a list of pieces a message."""
 
     def __init__(
-        self, messages: Sequence[Message], target: Dialect, *, raises: bool, cut: int, strict: bool
+        self,
+        messages: Sequence[Message],
+        target: Dialect,
+        *,
+        raises: bool,
+        cut: int,
+        strict: bool,
+        turn_follows: bool,
     ) -> None:
         self.system: list[Piece] = []
         self.turns: list[list[Piece]] = []
@@ -39,7 +46,8 @@ class Repair:
         self._target = target
         self._raises = raises
         self._strict = strict
-        self._ids = CallIds(SHORT_ID if strict else target.call_id)
+        self._turn_follows = turn_follows
+        self.ids = CallIds(SHORT_ID if strict else target.call_id)
         self._results: dict[Place, list[Place]] = {}
         # Further results of a running call, which stay where they are.
         self._follow_ups: dict[Place, ToolResult] = {}
@@ -50,7 +58,7 @@ class Repair:
                 self._last_move = position
         for result, call in pair_results(messages).items():
             self._results.setdefault(call, []).append(result)
-        self._cut = cut
+        self.cut = cut
         responses = list(spans(messages))
         self._cut_at_late_results(responses)
         for span in responses:
@@ -69,7 +77,7 @@ class Repair:
             newest += [span.start if is_response or not newest else newest[-1]] * len(span)
         for (call, _), ((result, _), *_) in self._results.items():
             if newest[result] > call:
-                self._cut = max(self._cut, result)
+                self.cut = max(self.cut, result)
 
     def _is_native(self, message: Message) -> bool:
         rewritten = self._strict and self._target.strict_rewrites
@@ -95,7 +103,7 @@ class Repair:
                 if follow_up := self._follow_ups.get((position, at)):
                     content[at] = follow_up
             elif isinstance(part, Reasoning) and provider_family(part.provider) == "anthropic":
-                if position >= self._cut:
+                if position >= self.cut:
                     content[at] = part
             elif keeps_blank or not self._is_blank(part):
                 content[at] = part
@@ -144,9 +152,9 @@ class Repair:
     def _fill_silence(self, span: range) -> None:
         """Keep an empty reply's place, if the user spoke on both sides of it."""
         messages = self._messages
+        is_last = span.stop == len(messages)
         if (
-            span.stop < len(messages)
-            and messages[span.stop].traits & STARTS_TURN
+            (self._turn_follows if is_last else messages[span.stop].traits & STARTS_TURN)
             and self.turns
             and self.turns[-1][0].role != "assistant"
             and all(type(part) is Text for position in span for part in messages[position].parts)
@@ -154,7 +162,7 @@ class Repair:
             self.turns.append([made_up("assistant", Text(NO_REPLY))])
 
     def _fit_call(self, call: ToolCall, piece: Piece) -> ToolCall:
-        if (call_id := self._ids.assign(call)) != call.id:
+        if (call_id := self.ids.assign(call)) != call.id:
             call = replace(call, id=call_id)
         if piece.is_native:
             return call

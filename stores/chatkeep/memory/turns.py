@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 
 from chatkeep.messages import (
-    CALLS,
     FRAGMENT,
     RESPONSE,
     RESULTS,
@@ -69,16 +68,14 @@ def split_turns(messages: Sequence[Message]) -> Iterator[tuple[Unit, int]]:
         yield unit, seen
 
 
-def stands_alone(turn: Unit, traits: int) -> bool:
+def stands_alone(turn: Sequence[Message]) -> bool:
     """Whether the turn answers all its own calls, so that no later result can belong to it."""
-    if not traits & CALLS:
-        return True
     answered = {
         call
-        for (index, part), call in pair_results(turn.messages).items()
-        if getattr(turn.messages[index].parts[part], "final", False)
+        for (index, part), call in pair_results(turn).items()
+        if getattr(turn[index].parts[part], "final", False)
     }
-    return len(answered) == sum(len(message.tool_calls) for message in turn.messages)
+    return len(answered) == sum(len(message.tool_calls) for message in turn)
 
 
 def lay_out(messages: Sequence[Message]) -> Layout:
