@@ -1,5 +1,7 @@
 """The backends that tests run on."""
 
+import os
+from importlib.util import find_spec
 from urllib.parse import quote, urlencode
 
 EMBEDDED = {
@@ -8,6 +10,10 @@ EMBEDDED = {
     "file": "file://{path}",
     "leveldb": "leveldb://{path}",
 }
+# plyvel has wheels for few platforms. Elsewhere the tests go without LevelDB, but CI never does.
+WITH_LEVELDB = bool(find_spec("plyvel") or os.environ.get("CI"))
+if not WITH_LEVELDB:
+    del EMBEDDED["leveldb"]
 SERVERS = ["postgresql", "mysql", "mongodb", "redis"]
 BACKENDS = [*EMBEDDED, *SERVERS]
 PERSISTENT = [backend for backend in BACKENDS if backend != "memory"]

@@ -7,7 +7,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.backends import BACKENDS, EMBEDDED, with_options
+from tests.backends import BACKENDS, EMBEDDED, WITH_LEVELDB, with_options
 
 # No framework may trace, report or look for a newer version of itself.
 os.environ.update(
@@ -26,6 +26,17 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+collect_ignore = [] if WITH_LEVELDB else ["drivers/test_leveldb.py"]
+
+
+def pytest_report_header():
+    return [] if WITH_LEVELDB else ["LevelDB is not tested, because plyvel is not installed"]
+
+
+def pytest_runtest_setup(item):
+    if not WITH_LEVELDB and "leveldb" in item.name.partition("[")[2]:
+        pytest.skip("plyvel is not installed")
 
 
 @pytest.fixture(scope="session")
