@@ -51,7 +51,7 @@ class WindowOverflowError(ChatkeepError):
 
     def __str__(self) -> str:
         return (
-            f"the system message, newest user message and newest step need {self.needed} tokens, "
-            f"but the budget is {self.budget}; raise the limit, or pass overflow='truncate' "
-            "or overflow='allow'"
+            "the system message, any summary, the newest user message and the newest step need "
+            f"{self.needed} tokens, but the budget is {self.budget}; raise the limit, or pass "
+            "overflow='truncate' or overflow='allow'"
         )

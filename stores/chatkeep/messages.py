@@ -94,6 +94,7 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
         if self.native is None:
             if self.role not in _ROLES:
                 raise InvalidInputError(f"role must be one of {', '.join(_ROLES)}")
+            force_setattr(self, "role", _ROLES[_ROLES.index(self.role)])  # an enum may be equal
             force_setattr(self, "parts", checked_parts(as_parts(self.parts), freezer, "parts"))
         else:
             freezer.freeze(self.native.body, "message")

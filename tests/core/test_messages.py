@@ -1,4 +1,5 @@
 import copy
+import enum
 import json
 import os
 import pickle
@@ -209,3 +210,8 @@ def test_a_pickle_that_names_no_class_cannot_crash_the_reader(payload):
     header = b'{"chatkeep":1,"serializer":"pickle","crc32":"%08x","data":' % crc32(payload)
     with pytest.raises(CorruptDataError):
         loads(header + payload + b"}", "pickle")
+
+
+def test_a_role_given_as_an_enum_is_stored_as_text():
+    message = Message(enum.StrEnum("Role", ["user"]).user, "hi")
+    assert loads(dumps([message], "pickle"), "pickle") == [Message.user("hi")]

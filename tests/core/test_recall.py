@@ -9,6 +9,7 @@ from chatkeep import (
     ConfigError,
     Message,
     MessageWindow,
+    Summary,
     TurnWindow,
     VectorRecall,
     aio,
@@ -148,3 +149,15 @@ def test_racing_tasks_with_an_async_embedder(memory_url, store):
 def test_a_three_method_store_cannot_recall():
     with pytest.raises(ConfigError, match="VectorRecall"):
         recalling(DictStore(), Topics())
+
+
+def test_recall_beside_a_summary(store):
+    policy = VectorRecall(Topics(), 1, Summary(lambda *_: "gist"))
+    prompt = sent(add_each(ChatMemory(store, "id", policy), "U1 A1 U2 A2 U1"))
+    assert "gist" in prompt
+    assert prompt.endswith("U1 A1 U1")
+
+
+def test_a_recalled_turn_brings_its_late_result(store):
+    memory = ChatMemory(store, "id", VectorRecall(Topics(), 1, TurnWindow(2)))
+    assert sent(add_each(memory, "U1 C(a) U2 T(a) A2 U3 U4 U1")) == "U1 C T(a) U4 U1"

@@ -324,3 +324,48 @@ def test_three_method_stores_lose_nothing_across_threads_and_loops():
     for thread in threads:
         thread.join()
     assert len(store.inner.get_messages("id")) == 80
+
+
+def test_a_cancelled_write_to_a_three_method_store_cannot_undo_the_next():
+    started, go_on = threading.Event(), threading.Event()
+
+    class Slow(AsyncDictStore):
+        async def update_messages(self, memory_id, messages):
+            await asyncio.to_thread(self.write, memory_id, messages)
+
+        def write(self, memory_id, messages):
+            if not started.is_set():
+                started.set()
+                go_on.wait(10)
+            self.inner.update_messages(memory_id, messages)
+
+    async def main():
+        memory = aio.ChatMemory(store, "id")
+        first = asyncio.create_task(memory.add(*chat("U1")))
+        await asyncio.to_thread(started.wait, 10)
+        first.cancel()
+        asyncio.get_running_loop().call_later(0.05, go_on.set)
+        await memory.add(*chat("U2"))
+
+    store = Slow()
+    asyncio.run(main())
+    assert script(store.inner.get_messages("id")) == "U1 U2"
+
+
+def test_tasks_that_a_three_method_store_starts_still_take_turns():
+    async def add_later():
+        await asyncio.sleep(0.01)
+        await aio.ChatMemory(store, "id").add(*chat("A"))
+
+    class Spawning(AsyncDictStore):
+        async def update_messages(self, memory_id, messages):
+            tasks.extend(asyncio.create_task(add_later()) for _ in range(5 - len(tasks)))
+            await super().update_messages(memory_id, messages)
+
+    async def main():
+        await aio.ChatMemory(store, "id").add(*chat("U"))
+        await asyncio.gather(*tasks)
+
+    store, tasks = Spawning(), []
+    asyncio.run(main())
+    assert script(store.inner.get_messages("id")) == "U A A A A A"

@@ -139,3 +139,21 @@ def test_rewinding_into_a_summary_takes_the_undone_turns_out_of_it(store):
     memory.rewind()
     assert script(add_each(memory, "U5").messages()) == "S [U1 A1 U2 A2] U5"
     assert script(memory.history()) == "S U1 A1 U2 A2 U5"
+
+
+def test_rewinding_into_a_summary_revives_no_system_prompt(store):
+    parts = [
+        {"part_kind": "system-prompt", "content": "S1"},
+        {"part_kind": "user-prompt", "content": "U1"},
+    ]
+    memory = ChatMemory(store, "id", Summary(joining), dialect="pydantic_ai", history=True)
+    memory.add({"kind": "request", "parts": parts})
+    add_each(memory, "A1 U2 A2 S2 U3").rewind(2)
+    assert script(memory.messages()) == "S2 U1 A1"
+    assert script(memory.history()) == "S1U1 A1 S2"
+
+
+def test_a_summarizer_that_runs_dry_does_not_hang_an_async_add(memory_url):
+    memory = aio.ChatMemory(aio.open_store(memory_url), "id", Summary(lambda *_: next(iter(()))))
+    asyncio.run(asyncio.wait_for(memory.add(*chat("U1 U2")), 30))
+    assert script(open_store(memory_url).get_messages("id")) == "U1 U2"

@@ -155,3 +155,24 @@ def test_the_asyncio_api_does_the_same(url):
             assert await store.health()
 
     asyncio.run(main())
+
+
+def test_set_keeps_what_the_policy_was_hiding(memory):
+    add_each(memory, "U1 A1 U2 A2")
+    narrower = ChatMemory(memory.store, "id", MessageWindow(2))
+    narrower.set(narrower.messages())
+    assert script(memory.history()) == "U1 A1 U2 A2"
+
+
+def test_an_edited_question_stays_with_its_turn(memory):
+    window = add_each(memory, "U1 A1 U2 A2").messages()
+    memory.set([Message.user("U9"), *window[1:]])
+    add_each(memory, "U3 A3").rewind()
+    assert script(memory.history()) == "U9 A1 U2 A2"
+
+
+def test_rewind_after_another_handle_has_rewound(memory, memory_url):
+    add_each(memory, "U1 A1 U2 A2 U3 A3 U4 A4")
+    ChatMemory(open_store(memory_url), "id").rewind()
+    memory.rewind(9)
+    assert list(memory.history()) == []

@@ -41,8 +41,9 @@ class Memory:
         self._evict(rules)
 
     def set(self, entries: Sequence[Entry], rules: Rules) -> None:
-        """Replace the window. What was evicted before stays in the transcript."""
-        self.transcript = [e for e in self.transcript if e in entries or e not in self.window]
+        """Replace the window. What is evicted, or hidden by the rules, stays in the transcript."""
+        visible = self.view(rules)
+        self.transcript = [e for e in self.transcript if e in entries or e not in visible]
         self.transcript += [e for e in entries if e not in self.window and e.kind != "summary"]
         self.window = list(entries)
         self._evict(rules)

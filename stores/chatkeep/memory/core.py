@@ -112,12 +112,17 @@ class MemoryCore:
             stored = len(view.messages) + len(placed.added)
             places = [*(placed.keep or ()), *range(stored, stored + len(arranged.derived))]
             window = arranged.window(())
+            # What the policy hides is evicted already, as far as the caller can see.
+            visible = self._arrange(view).edit(False).keep
+            replaced = (
+                placed.discard if visible is None else set(visible).intersection(placed.discard)
+            )
             return Edit(
                 placed.added,
                 places if arranged.keep is None else [places[index] for index in arranged.keep],
                 max(arranged.cut, cut_after(view, window)),
                 arranged.derived,
-                {*placed.discard, *(places[index] for index in arranged.discard)},
+                {*replaced, *(places[index] for index in arranged.discard)},
                 self._history,
             )
 
@@ -152,7 +157,13 @@ class MemoryCore:
         arrangement = self._arrange(stored)
         if self._summarizing:
             # While the summarizer is behind, the prompt still keeps to its limits.
-            limits = AllOf(*(member for member in self._members if not isinstance(member, Summary)))
+            limits = AllOf(
+                *(
+                    member
+                    for member in self._members
+                    if not isinstance(member, Summary | VectorRecall)
+                )
+            )
             arrangement.evict(limits, self.memory_id)
         view = View(arrangement.messages, arrangement.cut)
         for member in self._members:

@@ -111,7 +111,8 @@ class AllOf(Policy):
     def __init__(self, *policies: Policy) -> None:
         if not all(isinstance(policy, Policy) for policy in policies):
             raise ConfigError("only policies, such as MessageWindow(20), can be combined")
-        self._members = [member for policy in policies for member in policy.members()]
+        members = {id(member): member for policy in policies for member in policy.members()}
+        self._members = list(members.values())
         for kind in (Summarizing, VectorRecall):
             if sum(isinstance(member, kind) for member in self._members) > 1:
                 raise ConfigError("a memory can have only one summary policy and one VectorRecall")

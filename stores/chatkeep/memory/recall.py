@@ -10,10 +10,11 @@ from chatkeep.errors import ConfigError, UnavailableError
 from chatkeep.memory.eviction import system_parts
 from chatkeep.memory.policies import VectorRecall
 from chatkeep.memory.recall_index import FLOAT, RecallIndex, Vector, same_embedder
-from chatkeep.memory.turns import is_pinned
+from chatkeep.memory.turns import is_pinned, stands_alone
 from chatkeep.messages import STARTS_TURN, SYSTEM, Message
+from chatkeep.pairing import pair_results
 from chatkeep.store.engine import Engine, recall_key
-from chatkeep.store.format import EMBEDDER, TRANSCRIPT_KINDS, VECTOR, Slot
+from chatkeep.store.format import DERIVED, EMBEDDER, TRANSCRIPT_KINDS, VECTOR, Slot
 from chatkeep.store.locks import KeyLocks
 from chatkeep.store.state import Draft, State
 from chatkeep.store.transcript import message_in, scan
@@ -21,6 +22,7 @@ from chatkeep.store.transcript import message_in, scan
 # A callable has no name to trust, so an embedder is recognised by what it makes of this text.
 _PROBE = "The quick brown fox asks: which model turns these 42 words into numbers?"
 _TURNS_PER_CALL = 64
+_TURNS_FOR_A_RESULT = 16  # how far past a recalled turn a late result is looked for
 _LOCK_SECONDS = 600.0
 _INDEX_LOCKS = KeyLocks()
 
@@ -53,8 +55,31 @@ class Recall:
             shown = {slot.first for slot in state.slots}
             unseen = index.starts[bisect_right(index.starts, state.end - 1) :]
             turns = index.nearest(vector, self._policy.k, shown.union(unseen))
-            found = [await self._read_turns(index, latest, [turn]) for turn in turns]
-        return [message for (turn,) in found for message in turn]
+            found = [await self._read_whole(index, latest, turn) for turn in turns]
+        # A message that lost its system parts is in the transcript and, in part, in the window.
+        halves = {
+            m.id
+            for m, slot in zip(state.messages, state.slots, strict=True)
+            if slot.kind == DERIVED
+        }
+        return [message for turn in found if turn and turn[0].id not in halves for message in turn]
+
+    async def _read_whole(self, index: RecallIndex, state: State, turn: int) -> list[Message]:
+        """A turn's messages, with results that came in the few turns after it."""
+        (messages,) = await self._read_turns(index, state, [turn])
+        if stands_alone(messages):
+            return messages
+        following = bisect_right(index.starts, turn)
+        later = await self._read_turns(
+            index, state, index.starts[following : following + _TURNS_FOR_A_RESULT]
+        )
+        both = [*messages, *(message for each in later for message in each)]
+        late = {
+            result
+            for (result, _), (call, _) in pair_results(both).items()
+            if call < len(messages) <= result
+        }
+        return [*messages, *(both[at] for at in sorted(late))]
 
     @asynccontextmanager
     async def _index(self, state: State) -> AsyncIterator[tuple[RecallIndex, State]]:

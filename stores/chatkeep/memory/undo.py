@@ -5,7 +5,7 @@ from chatkeep.memory.turns import is_pinned
 from chatkeep.messages import STARTS_TURN, SYSTEM, Message
 from chatkeep.store.backup import Embedding
 from chatkeep.store.engine import Engine
-from chatkeep.store.format import EMBEDDER, TRANSCRIPT_KINDS, TURN_START, VECTOR
+from chatkeep.store.format import DERIVED, EMBEDDER, TRANSCRIPT_KINDS, TURN_START, VECTOR, Slot
 from chatkeep.store.ledger import Edit, Ledger, View
 from chatkeep.store.state import Draft, State
 from chatkeep.store.transcript import Record, message_in, scan
@@ -103,16 +103,30 @@ async def _unsummarise(engine: Engine, key: str, draft: Draft, boundary: int) ->
     draft.erase(slot for slot, message in window if message.is_summary)
     system = [entry for entry in window if entry[1].traits == SYSTEM]
     turns = {slot: message for slot, message in window if not is_pinned(message)}
+    halves = {message.id: slot for slot, message in turns.items() if slot.kind == DERIVED}
+    stands_for: dict[Slot, Slot] = {}
     async for records in scan(engine, key, draft.base, (0, boundary)):
         for slot, data in records:
             if slot.kind == VECTOR:
                 draft.erase([slot])
             elif slot.kind in TRANSCRIPT_KINDS and slot not in turns:
                 message = message_in(engine, (slot, data))
-                if not is_pinned(message):
+                if is_pinned(message):
+                    continue
+                if message.traits & SYSTEM:  # its system parts have moved on, or been replaced
+                    half = halves.get(message.id)
+                    if half is None:
+                        user_half = system_parts(message, False)
+                        half = draft.write_message(user_half, derived=True)
+                        turns[half] = user_half
+                    stands_for[half] = slot
+                else:
                     turns[slot] = message
                     draft.archived -= 1
-    entries = [*system, *sorted(turns.items(), key=lambda entry: entry[0])]
+    entries = [
+        *system,
+        *sorted(turns.items(), key=lambda entry: stands_for.get(entry[0], entry[0])),
+    ]
     draft.slots = [slot for slot, _ in entries]
     draft.messages = [message for _, message in entries]
     draft.cut = len(entries)

@@ -13,6 +13,17 @@ from chatkeep.store.runtime import Runtime, Waiter, reset_after_fork, run_blocki
 T = TypeVar("T")
 
 
+# A loop holds its tasks only weakly.
+_UNFINISHED: set[asyncio.Future[Any]] = set()
+
+
+def _call_in_thread(function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except StopIteration as error:  # no future can carry one, so its waiter would hang
+        raise RuntimeError("the function raised StopIteration") from error
+
+
 class _TaskWaiter(Waiter):
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -42,8 +53,15 @@ class AsyncioRuntime(Runtime):
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         if inspect.iscoroutinefunction(function):
             return await function(*args)
-        result = await asyncio.to_thread(function, *args)
+        result = await asyncio.to_thread(_call_in_thread, function, *args)
         return await result if inspect.isawaitable(result) else result
+
+    async def see_through(self, work: Coroutine[Any, Any, T], then: Callable[[], None]) -> T:
+        task = asyncio.ensure_future(work)
+        _UNFINISHED.add(task)
+        task.add_done_callback(_UNFINISHED.discard)
+        task.add_done_callback(lambda _: then())
+        return await asyncio.shield(task)
 
     def waiter(self) -> Waiter:
         return _TaskWaiter()

@@ -97,7 +97,12 @@ class Engine:
                 if isinstance(plan, Edit):
                     draft: Draft | None = Draft(state, self.codec, self.ttl).apply(plan)
                 else:
-                    draft = None if plan is None else await plan
+                    try:
+                        draft = None if plan is None else await plan
+                    except ConflictError:  # it read records that another writer has since removed
+                        conflicts, stale = conflicts + 1, True
+                        await self._give_way(key, conflicts, deadline)
+                        continue
                 if draft is None:
                     if fresh:
                         break

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from chatkeep.messages import Message
+from chatkeep.messages import SUMMARY, SYSTEM, Message
 from chatkeep.store.runtime import Runtime
 
 
@@ -58,13 +58,22 @@ def replacement(view: View, messages: Sequence[Message], reuse: bool = True) -> 
         unused.setdefault(stored[index].id, []).append(index)
     added: list[Message] = []
     keep = []
+    newest = -1  # of the turns' messages so far
     for message in messages:
         candidates = unused.get(message.id)
-        if reuse and candidates and _same_in_every_field(stored[candidates[-1]], message):
+        pinned = message.traits in (SYSTEM, SUMMARY)
+        # Turns are stored in their order, so all that follows a new message is written again.
+        if (
+            reuse
+            and candidates
+            and (pinned or candidates[-1] > newest)
+            and _same_in_every_field(stored[candidates[-1]], message)
+        ):
             keep.append(candidates.pop())
         else:
             keep.append(len(stored) + len(added))
             added.append(message)
+        newest = newest if pinned else keep[-1]
     discard = {index for indexes in unused.values() for index in indexes}
     return Edit(added, keep, cut_after(view, messages), discard=discard)
 

@@ -1,9 +1,8 @@
 """A ledger over any store that has just the three required methods."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -12,13 +11,15 @@ from chatkeep.messages import Message, checked_messages
 from chatkeep.parts import Reasoning
 from chatkeep.store.driver import Capability
 from chatkeep.store.ids import key_of
-from chatkeep.store.ledger import Change, Edit, View
+from chatkeep.store.ledger import Change, View
 from chatkeep.store.locks import KeyLocks
 from chatkeep.store.runtime import BLOCKING, Runtime
 
+T = TypeVar("T")
+
 _LOCK_SECONDS = 120.0
 # The ids that this thread or task holds, so that a store may be built on another one.
-_HELD: ContextVar[frozenset[str]] = ContextVar("chatkeep_held", default=frozenset())
+_HOLDS: ContextVar[tuple[set[str], ...]] = ContextVar("chatkeep_holds", default=())
 # By id alone: two store objects may well be handles on the same storage.
 _PROCESS_LOCKS = KeyLocks()
 
@@ -53,50 +54,55 @@ class PlainLedger:
 
     async def modify(self, key: str, change: Change) -> View:
         """Apply the edit that `change` makes of what is stored."""
-        async with self._locked(key):
-            view = await self.current(key)
-            edit = change(view)
-            if edit is None:
-                return view
-            window = edit.window(view.messages)
-            only_adds = edit.keep is None and not edit.derived and edit.cut == view.cut
-            if only_adds and Capability.ATOMIC_APPEND in self._store.capabilities:
-                await self._finish(self._store.append_messages(key, list(edit.added)))
-            else:
-                await self._finish(
-                    self._store.update_messages(key, with_cut_marked(window, edit.cut))
-                )
-            return View(window, edit.cut)
+        return await self._alone(key, lambda: self._modify(key, change))
+
+    async def _modify(self, key: str, change: Change) -> View:
+        view = await self.current(key)
+        edit = change(view)
+        if edit is None:
+            return view
+        window = edit.window(view.messages)
+        only_adds = edit.keep is None and not edit.derived and edit.cut == view.cut
+        if only_adds and Capability.ATOMIC_APPEND in self._store.capabilities:
+            await self._finish(self._store.append_messages(key, list(edit.added)))
+        else:
+            await self._finish(self._store.update_messages(key, with_cut_marked(window, edit.cut)))
+        return View(window, edit.cut)
 
     async def append(self, memory_id: object, messages: Iterable[Message]) -> None:
         """Add messages at the end, as they are."""
         key, added = key_of(memory_id), checked_messages(messages)
+
+        async def rewrite() -> None:
+            stored = (await self.current(key)).messages
+            await self._finish(self._store.update_messages(key, stored + added))
+
         if added:
-            async with self._locked(key):
-                window = Edit(added).window((await self.current(key)).messages)
-                await self._finish(self._store.update_messages(key, window))
+            await self._alone(key, rewrite)
 
     async def delete(self, key: str) -> None:
         """Erase all that the key has."""
-        async with self._locked(key):
-            await self._finish(self._store.delete_messages(key))
+        await self._alone(key, lambda: self._finish(self._store.delete_messages(key)))
 
-    @asynccontextmanager
-    async def _locked(self, key: str) -> AsyncIterator[None]:
-        held = _HELD.get()
-        if key in held:
-            yield
-            return
+    async def _alone(self, key: str, work: Callable[[], Awaitable[T]]) -> T:
+        """Do `work` under the key's lock. A cancelled write keeps it, as it may yet land."""
+        if any(key in hold for hold in _HOLDS.get()):
+            return await work()
         if not await _PROCESS_LOCKS.acquire(key, self.runtime, _LOCK_SECONDS):
             raise UnavailableError(
                 f"an earlier write to this memory has taken over {_LOCK_SECONDS:g} s"
             )
-        token = _HELD.set(held | {key})
-        try:
-            yield
-        finally:
-            _PROCESS_LOCKS.release(key)
-            _HELD.reset(token)
+
+        async def holding() -> T:
+            hold = {key}
+            token = _HOLDS.set((*_HOLDS.get(), hold))
+            try:
+                return await work()
+            finally:
+                hold.clear()  # for tasks that the store started, which outlive the hold
+                _HOLDS.reset(token)
+
+        return await self.runtime.see_through(holding(), lambda: _PROCESS_LOCKS.release(key))
 
 
 def with_cut_marked(window: list[Message], cut: int) -> list[Message]:

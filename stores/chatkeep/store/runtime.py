@@ -65,6 +65,10 @@ class Runtime(ABC):
         """Call a user's function, which may be slow, and plain or async."""
 
     @abstractmethod
+    async def see_through(self, work: Coroutine[Any, Any, T], then: Callable[[], None]) -> T:
+        """Await `work`, which goes on if the caller is cancelled. Call `then` once it has ended."""
+
+    @abstractmethod
     def waiter(self) -> Waiter:
         """A way for the caller to wait until another wakes it."""
 
@@ -95,6 +99,12 @@ class BlockingRuntime(Runtime):
         from chatkeep.store.side_loop import wait_for  # asyncio is slow to import
 
         return wait_for(result)
+
+    async def see_through(self, work: Coroutine[Any, Any, T], then: Callable[[], None]) -> T:
+        try:
+            return await work
+        finally:
+            then()
 
     def waiter(self) -> Waiter:
         return _ThreadWaiter()
