@@ -6,9 +6,10 @@ from math import ceil
 from typing import Any
 
 from chatkeep.drivers.sql.links import Link, Rows, Source, Values
-from chatkeep.drivers.sql.statements import Statements
+from chatkeep.drivers.sql.statements import OWNER, Statements
 from chatkeep.store.driver import Fault
 
+_DUPLICATE_KEY = 1062
 _CODES = {
     Fault.BUSY: (
         1020,  # MariaDB: changed since this transaction's snapshot
@@ -32,7 +33,7 @@ _CODES = {
         2059,  # an unknown way of logging in
     ),
     Fault.CORRUPT: (
-        1062,  # a frame is stored beyond its head's end
+        _DUPLICATE_KEY,  # a frame is stored beyond its head's end
         *(1034, 1194, 1712, 1877),
     ),
 }
@@ -47,7 +48,7 @@ def whole_seconds(seconds: float) -> int:
 
 
 class MysqlStatements(Statements):
-    """An ordinary commit is one request, in which each step runs if the one before changed a row.
+    """An ordinary commit is one request, whose later steps run if the first moved the head.
 
     Transactions are READ COMMITTED, since the gap locks of the default make writers of different
     memories deadlock.
@@ -93,19 +94,32 @@ class MysqlStatements(Statements):
 
     def commit_at_once_sql(self, creates: bool, adds: int, drops: bool) -> str:
         """Changes no row unless it moves the head."""
-        went_well = "ROW_COUNT() > 0"
+        # Not ROW_COUNT(): it is -1 once the client has gone, though the request runs to its end.
+        moved = f"FROM {self.heads}{self.by_primary_key} WHERE {OWNER} AND revision = :revision"
         steps = [self.create_head_sql(if_no_frames=True) if creates else self.move_head_sql()]
         for index in range(adds):
-            steps.append(self.insert_frames_sql(self.row_if(self.frame_row(index), went_well)))
+            steps.append(
+                self.insert_frames_sql(f"SELECT {self.frame_row(index)} {moved} FOR UPDATE")
+            )
         if drops:
-            steps.append(f"{self.drop_span_sql()} AND {went_well}")
+            steps.append(f"{self.drop_span_sql()} AND EXISTS (SELECT 1 {moved})")
         return f"START TRANSACTION; {'; '.join(steps)}; COMMIT"
 
     async def commit_at_once(
         self, link: Link, values: Values, creates: bool, adds: int, drops: bool
     ) -> Rows | bool:
         statement = self.shaped(self.commit_at_once_sql, creates, adds, drops)
-        return await link.change(statement, values) > 0
+        try:
+            return await link.change(statement, values) > 0
+        except Exception as error:
+            if error.args[:1] != (_DUPLICATE_KEY,):
+                raise
+            # A commit that is sent again finds its own head and frames; anything else is damage.
+            await link.change(self.compile("ROLLBACK"), {})
+            rows = await self.load(link, values)
+            if not rows or rows[-1][0] == values["expected"]:
+                raise
+            return rows
 
     async def describe(self, link: Link) -> Mapping[str, Any]:
         query = "SELECT CAST(VERSION() AS BINARY), @@innodb_flush_log_at_trx_commit"
