@@ -116,6 +116,9 @@ def test_policies(text, policy):
         ("url = memory://", r"chatkeep.toml: it is not valid TOML.*line 1"),
         (FILE.encode("utf-16"), "not UTF-8"),
         ('url = "${UNSET_PASSWORD}"', "UNSET_PASSWORD} is used, but"),
+        ('url = "memory://?histroy=1"', "'histroy'; did you mean 'history'"),
+        ('url = "memory://?ttl=5&polcy="', "did you mean 'policy'"),
+        ('url = "sqlite:///chat.db?Dialect=gemini"', "did you mean 'dialect'"),
         ('url = "sqlit:///chat.db"', "did you mean 'sqlite'"),
         (
             'serialiser = "json"\n' + FILE,

@@ -68,6 +68,9 @@ def check(
     """Put stores to every promise that chatkeep makes.
 
     Safe on a live database: it works under names of its own, and removes what it made.
+
+    Example: chatkeep check sqlite:///chat.db --profile thorough
+
     Exit status: 0 all held, 1 a clause failed, 2 could not run.
     """
     try:

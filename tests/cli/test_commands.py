@@ -219,3 +219,22 @@ def test_export_and_import_through_files_and_pipes(chatkeep, store, tmp_path, mo
     assert texts(store, "renamed") == texts(store, "theirs") == texts(store, ids[0])
     assert chatkeep("export", URL, "unknown", "-o", "empty.jsonl").status == 1
     assert chatkeep("import", "empty.jsonl", URL) == (1, "no memories\n", "")
+
+
+@pytest.mark.parametrize(
+    ("words", "namespace"),
+    [
+        (["file://x"], "default"),
+        (["file://x?namespace=b"], "b"),
+        (["key.toml"], "b"),
+        (["url.toml"], "b"),
+        (["file://x?namespace=b", "--to-namespace", "c"], "c"),
+    ],
+)
+def test_a_target_keeps_its_own_namespace(chatkeep, store, tmp_path, monkeypatch, words, namespace):
+    say(store, "a", "x")
+    (tmp_path / "key.toml").write_text('url = "file://x"\nnamespace = "b"')
+    (tmp_path / "url.toml").write_text('url = "file://x?namespace=b"')
+    monkeypatch.setenv("CHATKEEP_NAMESPACE", "elsewhere")
+    assert chatkeep("copy", URL, *words, "-n", "default").status == 0
+    assert chatkeep("ls", "file://x", "-n", namespace).out == "a\n"

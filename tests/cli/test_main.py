@@ -14,12 +14,12 @@ COMMANDS += ["health", "purge", "schema", "key", "rewrite"]
 PROGRAM = [sys.executable, "-m", "chatkeep"]
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [*COMMANDS, "check", "compare"])
 def test_help_has_an_example(chatkeep, command):
     status, out, _ = chatkeep(command, "--help")
     assert status == 0
     assert f"chatkeep {command} " in out.partition("Example:")[2]
-    assert "--namespace" in out or command == "key"
+    assert "--namespace" in out or command in ("key", "check", "compare")
 
 
 def test_version(chatkeep):

@@ -272,3 +272,49 @@ def test_an_import_extends_an_earlier_one_but_replaces_nothing_else(target):
     assert run("x", "y", "live", "more") == "conflict"
     assert run("z", overwrite=True) == "overwritten"
     assert texts(target, "a") == ["z"]
+
+
+@pytest.mark.parametrize(
+    "text", ["[project]\n", '{"name": "app"}', "[1]", '{"chatkeep": "1.0"}', lines(*RECORDS)]
+)
+def test_an_export_replaces_no_other_file(tmp_path, source, text):
+    say(source, "a", "x")
+    (path := tmp_path / "other").write_text(text)
+    with pytest.raises(ConfigError, match="is not an export"):
+        export(source, path)
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("array", [False, True])
+@pytest.mark.parametrize("dialect", [None, "anthropic"])
+def test_each_form_of_export_is_replaced_but_not_through_a_typo(tmp_path, source, dialect, array):
+    path, key, form = tmp_path / "backup", 'a "b" \\', {"dialect": dialect, "array": array}
+    export(source, path, **form)
+    say(source, key, "x")
+    export(source, path, **form)
+    earlier = path.read_bytes()
+    with open_store("memory://") as empty:
+        for store, ids in (empty, None), (source, ["typo"]), (source, [key, "typo"]):
+            with pytest.raises(InvalidInputError, match="earlier export was kept"):
+                export(store, path, ids=ids, **form)
+            assert path.read_bytes() == earlier
+    say(source, "c", "y")
+    export(source, path, **form)
+    assert len(list(read_file(path))) == 2
+
+
+@pytest.mark.parametrize(
+    ("layout", "read", "unread"),
+    [
+        ('[\nA,\n{"id" 1},\nB,\nC\n]', "a", "the rest of the array, up to line 6,"),
+        ("[A B, C]", "a", "the rest of the array, up to line 1,"),
+        ('[A, {"messages": [B, C]', "a", "the rest of the array, up to line 1,"),
+        ("[\nA\nB,\nC\n]", "ab", "the rest, up to line 5,"),
+        (" A\n oops\n B\n", "a", "the rest, up to line 3,"),
+        ("A oops B\nC", "ac", "the rest of the line"),
+    ],
+)
+def test_what_a_syntax_error_leaves_unread_is_told(load, layout, read, unread):
+    stored, problems = load(layout.translate({ord(k): raw(record(k.lower(), "x")) for k in "ABC"}))
+    assert sorted(stored) == list(read)
+    assert problems[-1].endswith(f"; {unread} was not read")

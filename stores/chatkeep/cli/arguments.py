@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from chatkeep.config import Config, load_config
-from chatkeep.config.layers import read_file
+from chatkeep.config.layers import layer_of, read_file
 from chatkeep.errors import ConfigError, MissingSchemaError
 from chatkeep.store.builtin import Store
 
@@ -52,6 +52,13 @@ def configured(name: str | None, namespace: str | None, **settings: Any) -> Conf
     if not name.lower().endswith(".toml"):
         raise ConfigError("name a store by its URL, such as sqlite:///chat.db, or by a .toml file")
     return load_config({}, **{**read_file(name), **given})
+
+
+def names_a_namespace(name: str) -> bool:
+    """Whether the URL or TOML file itself names one, whatever the environment says."""
+    is_file = "://" not in name and name.lower().endswith(".toml")
+    layer = layer_of(read_file(name) if is_file else {"url": name})
+    return "namespace" in layer or "namespace" in layer.get("in_url", ())
 
 
 def opened(name: str | None, namespace: str | None, *, create: bool = False) -> Store:

@@ -14,6 +14,7 @@ from chatkeep.cli.arguments import (
     Output,
     Overwrite,
     StoreName,
+    names_a_namespace,
     opened,
     opened_target,
     store_and_ids,
@@ -55,9 +56,11 @@ def copy(
     """
     from chatkeep import transfer
 
+    if not to_namespace and not names_a_namespace(target):
+        to_namespace = namespace
     with (
         opened(source, namespace) as old,
-        opened_target(target, to_namespace or namespace, dry_run) as new,
+        opened_target(target, to_namespace or None, dry_run) as new,
     ):
         report = run_and_report(
             "Copying",

@@ -11,7 +11,8 @@ from chatkeep.errors import ConfigError
 from chatkeep.plugins import unknown_name
 from chatkeep.store.urls import STORE_OPTIONS, redact, take_options
 
-_IN_URL = (*STORE_OPTIONS, "policy", "dialect", "history")
+_MEMORY_OPTIONS = ("policy", "dialect", "history")
+_IN_URL = (*STORE_OPTIONS, *_MEMORY_OPTIONS)
 _SETTINGS = ("url", *_IN_URL, "encryption_keys")
 _PREFIX = "CHATKEEP_"
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
@@ -38,13 +39,23 @@ def layer_of(settings: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(layer["url"], str):
             raise ConfigError(f"url must be text, not {type(layer['url']).__name__}")
         layer["url"], layer["in_url"] = take_options(layer["url"].strip(), _IN_URL)
+        # The driver judges the other options, but has never heard of these.
+        for pair in filter(None, layer["url"].partition("?")[2].split("&")):
+            name = pair.partition("=")[0]
+            if _near_miss(name.lower(), _MEMORY_OPTIONS, cutoff=0.8):
+                raise unknown_name("URL option", name, _MEMORY_OPTIONS)
     return layer
+
+
+def _near_miss(name: str, known: Collection[str], cutoff: float) -> str | None:
+    from difflib import get_close_matches
+
+    alike = [each for each in known if abs(len(each) - len(name)) <= 2]
+    return next(iter(get_close_matches(name, alike, n=1, cutoff=cutoff)), None)
 
 
 def read_environment() -> dict[str, Any]:
     """The layer of `CHATKEEP_*` variables. An empty one counts as not set."""
-    from difflib import get_close_matches
-
     settings = {}
     for variable, value in os.environ.items():
         name = variable[len(_PREFIX) :].lower()
@@ -54,9 +65,8 @@ def read_environment() -> dict[str, Any]:
             settings[name] = value.strip()
             continue
         # Only a near miss is refused: secrets, and Kubernetes, use this prefix too.
-        alike = [known for known in (*_SETTINGS, "config") if abs(len(known) - len(name)) <= 2]
-        if near := get_close_matches(name, alike, n=1, cutoff=0.66):
-            meant = _PREFIX + near[0].upper()
+        if near := _near_miss(name, (*_SETTINGS, "config"), cutoff=0.66):
+            meant = _PREFIX + near.upper()
             raise ConfigError(f"unknown variable {variable}; did you mean {meant}?")
     return layer_of(settings)
 

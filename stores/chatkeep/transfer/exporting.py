@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +13,7 @@ from typing import IO
 import msgspec
 
 from chatkeep import dialects
-from chatkeep.errors import ConfigError, CorruptDataError
+from chatkeep.errors import ConfigError, CorruptDataError, InvalidInputError
 from chatkeep.store.contract import ChatMemoryStore
 from chatkeep.store.ids import MemoryId
 from chatkeep.transfer import lossless
@@ -24,6 +25,9 @@ from chatkeep.transfer.stores import chosen_ids, conversation_of, require_stores
 _LOSSES_SHOWN = 3
 # What JSON lets stand, but a terminal would obey or a reader take for the end of a line.
 _ACTIVE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+# How an export begins, lossless or in a dialect. The longest id, escaped, fits in the bytes read.
+_OPENING = re.compile(rb'\[?\{(?:"chatkeep":\d+,"id":"|"id":"(?:[^"\\]|\\.)*","dialect":")')
+_OPENING_BYTES = 16384
 
 
 def export(
@@ -59,11 +63,18 @@ def export(
     replaces = isinstance(file, str | os.PathLike) and _holds_an_export(Path(file))
     with _writing(file) as stream:
         report = tally(outcomes(stream), progress)
-        if replaces and not report.ok:
-            raise CorruptDataError(
-                f"{report}, so the earlier export was kept; export to a new file to get the rest"
-            )
+        if replaces:
+            _require_complete(report, named=ids is not None)
         return report
+
+
+def _require_complete(report: Report, *, named: bool) -> None:
+    """Neither damage nor a typo may cost an earlier export."""
+    kept = f"{report}, so the earlier export was kept"
+    if not report.ok:
+        raise CorruptDataError(f"{kept}; export to a new file to get the rest")
+    if not report.counts[Status.WRITTEN] or (named and report.counts[Status.GONE]):
+        raise InvalidInputError(f"{kept}; check the namespace and ids, or export to a new file")
 
 
 def _holds_an_export(path: Path) -> bool:
@@ -71,10 +82,12 @@ def _holds_an_export(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as stream:
-        start = stream.read(1)
-    if start not in b"[{":
+        start = b"".join(stream.read(_OPENING_BYTES).removeprefix(BOM_UTF8).split())
+    if start in (b"", b"[]"):  # an export of no memories
+        return False
+    if not _OPENING.match(start):
         raise ConfigError(f"{str(path)!r} exists and is not an export; choose another name")
-    return bool(start)
+    return True
 
 
 def _encode(store: ChatMemoryStore, dialect: str | None, key: str) -> tuple[Outcome, bytes]:

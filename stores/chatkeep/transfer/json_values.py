@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\ufeff]*")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_UNCLOSED = "Expecting ',' or ']'"
 
 
 class Value(NamedTuple):
@@ -20,7 +21,7 @@ class Value(NamedTuple):
 
 
 def values_in(lines: Iterable[str]) -> Iterator[Value]:
-    """Parse lines that were decoded with `surrogateescape`. A bad record costs only itself."""
+    """Parse lines that were decoded with `surrogateescape`. A problem says what was not read."""
     parser = _Parser()
     block: list[str] = []
     first, is_open = 1, False
@@ -46,23 +47,33 @@ class _Parser:
         try:
             yield from self._values()
         except (ValueError, RecursionError) as error:
-            yield self._problem(error)
             # A line that was cut off after a comma has drawn in the whole record after it.
             last = next(at for at in reversed(range(len(block))) if block[at].strip())
-            if not self._array and first + last > self._line and _is_object(block[last]):
+            resumes = not self._array and first + last > self._line and _is_object(block[last])
+            problem = self._reason(error) + self._unread(error, first + last - resumes)
+            yield Value(self._line, self._array, problem=problem)
+            if resumes:
                 yield from self.parse_block(block[last:], first + last)
         self._array = 0
 
-    def _problem(self, error: Exception) -> Value:
+    def _reason(self, error: Exception) -> str:
         if not isinstance(error, json.JSONDecodeError):
-            reason = "it is nested too deeply, or has a number that is too long"
-            return Value(self._line, self._array, problem=reason)
+            return "it is nested too deeply, or has a number that is too long"
         if error.pos >= len(self._text.rstrip()):
-            return Value(self._line, self._array, problem="not valid JSON: it is cut short")
+            return "not valid JSON: it is cut short"
         line = self._line + self._text.count("\n", self._counted, error.pos)
         where = f"line {line}, column {error.colno}"
-        reason = f"not valid JSON: {error.msg.removesuffix(' at')} at {where}"
-        return Value(self._line, self._array, problem=reason)
+        return f"not valid JSON: {error.msg.removesuffix(' at')} at {where}"
+
+    def _unread(self, error: Exception, end: int) -> str:
+        """What is lost with a bad record, since nothing shows where the next one begins."""
+        if not self._array:
+            rest = f"the rest, up to line {end}," if end > self._line else "the rest of the line"
+            return f"; {rest} was not read"
+        at_end = isinstance(error, json.JSONDecodeError) and error.pos == len(self._text)
+        if at_end and str(error).startswith(_UNCLOSED):
+            return ""
+        return f"; the rest of the array, up to line {end}, was not read"
 
     def _values(self) -> Iterator[Value]:
         text, at = self._text, self._skip(0)
@@ -79,7 +90,7 @@ class _Parser:
                 if text.startswith(",", at):
                     at = self._skip(at + 1)
                 elif not text.startswith("]", at):
-                    raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
+                    raise json.JSONDecodeError(_UNCLOSED, text, at)
             self._array, at = 0, self._skip(at + 1)
 
     def _value(self, start: int) -> tuple[Value, int]:
