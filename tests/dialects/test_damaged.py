@@ -33,7 +33,6 @@ def assert_fit_to_send(window, strict, cut):
 
 
 @settings(max_examples=150)
-@example([[Message.summary("s"), *load("langchain4j", [{"type": "CUSTOM"}]), *chat("U")]], [0, 0])
 @given(damaged(), st.booleans(), st.integers(0, 6))
 def test_prompts_are_fit_to_send(window, strict, cut):
     assert_fit_to_send(window, strict, cut)

@@ -2,12 +2,17 @@
 
 import json
 import threading
+from datetime import date, datetime
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import PurePosixPath
+from uuid import UUID
 
 import anthropic
 import openai
 import pytest
 from google import genai
+from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 
 from chatkeep.dialects import dump, load
@@ -156,3 +161,30 @@ def test_an_object_that_its_sdk_cannot_dump_is_refused():
     part = genai.types.Part.from_function_response(name="f", response={"output": object()})
     with pytest.raises(InvalidInputError, match=r"messages\[0\]: its Content holds a value"):
         load("gemini", [genai.types.Content(parts=[part])])
+
+
+@pytest.mark.parametrize(
+    ("artifact", "stored"),
+    [
+        ([(Document("d"), 0.5)], [[Document("d").model_dump(), 0.5]]),
+        ({"at": datetime.fromisoformat("2020-01-02T03:04:05Z")}, {"at": "2020-01-02T03:04:05Z"}),
+        (
+            {1: {Decimal("1.5")}, date(2020, 1, 2): (b"\xff",)},
+            {"1": ["1.5"], "2020-01-02": [b"\xff"]},
+        ),
+        ([UUID(int=1), PurePosixPath("a/b")], [str(UUID(int=1)), "a/b"]),
+    ],
+)
+def test_an_objects_values_are_stored_in_their_json_form(artifact, stored):
+    messages = load("langchain", [ToolMessage("x", tool_call_id="a", artifact=artifact)])
+    (item,) = dump("langchain", messages)
+    assert item["data"]["artifact"] == stored
+    item["data"]["artifact"] = artifact
+    with pytest.raises(InvalidInputError, match="artifact"):
+        load("langchain", [item])
+
+
+@pytest.mark.parametrize("artifact", [object(), {1: "a", "1": "b"}])
+def test_an_artifact_with_no_json_form_is_refused(artifact):
+    with pytest.raises(InvalidInputError, match=r"messages\[0\]"):
+        load("langchain", [ToolMessage("x", tool_call_id="a", artifact=artifact)])

@@ -103,3 +103,43 @@ def test_with_parts_splits_a_mixed_message():
     assert (system.role, user.role, system.metadata) == ("system", "user", {"k": 1})
     (whole,) = dump("pydantic_ai", [mixed])
     assert dump("pydantic_ai", [system, user]) == [{**whole, "parts": [p]} for p in whole["parts"]]
+
+
+FACTS = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+FOUND = {"type": "search_result", "title": "T", "source": "S", "content": FACTS}
+DOCUMENT = {"type": "document", "source": {"type": "content", "content": FACTS}}
+CITABLE = {"block_type": "citable", "title": "T", "source": "S", "content": [{"text": "one"}]}
+
+
+@pytest.mark.parametrize(
+    ("source", "block", "text"),
+    [
+        ("anthropic", FOUND, "T\nS\none\ntwo"),
+        ("anthropic", DOCUMENT, "one\ntwo"),
+        ("anthropic", {**DOCUMENT, "source": {"type": "content", "content": "one"}}, "one"),
+        ("langchain", FOUND, "T\nS\none\ntwo"),
+        ("langchain", DOCUMENT, "one\ntwo"),
+        ("langchain", {"k": 1}, '{"k":1}'),
+        ("langchain", {"type": "cafe"}, '{"type":"cafe"}'),
+        ("llamaindex", CITABLE, "T\nS\none"),
+    ],
+)
+def test_text_inside_a_results_block_reaches_every_dialect(source, block, text):
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [block]}
+    item = {
+        "anthropic": {"role": "user", "content": [result]},
+        "langchain": {"type": "tool", "tool_call_id": "a", "content": [block]},
+        "llamaindex": {"role": "tool", "blocks": [block]},
+    }[source]
+    messages = load(source, [item])
+    assert dump(source, messages) == [item]
+    for target in NAMES:
+        assert as_native(target, messages)[0].tool_results[0].text == text
+
+
+def test_a_document_of_blocks_keeps_its_text_and_images():
+    image = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
+    document = {**DOCUMENT, "source": {"type": "content", "content": [*FACTS, image]}}
+    messages = load("anthropic", [{"role": "user", "content": [document]}])
+    (message,) = as_native("openai_chat", messages)
+    assert message.parts == (Text("one\ntwo"), Image(url="https://example.com/a.png"))

@@ -4,13 +4,16 @@ import re
 from typing import Any
 
 from chatkeep.dialects import media
+from chatkeep.dialects.anthropic_server_tools import paired
 from chatkeep.dialects.base import (
     EMPTY_RESULT,
     Dialect,
     Located,
+    Reading,
     Writable,
     collapse,
     is_text,
+    passage,
     result_content,
 )
 from chatkeep.dialects.fields import (
@@ -77,11 +80,17 @@ class Anthropic(Dialect):
             raise MalformedError("'content' is missing")
         return role, self.read_content(body, "content", self.read_block)
 
-    def read_block(self, block: Item) -> Part | None:
+    def read_block(self, block: Item) -> Reading:
         """A content block, if its type is known."""
         match required(block, "type", str):
             case "text":
                 return Text(required(block, "text", str))
+            case "search_result":
+                return passage(block, self.read_content(block, "content", self.read_block))
+            case "document" if hint(block.get("source"), "type") == "content":
+                return passage(
+                    block, self.read_content(block["source"], "content", self.read_block)
+                )
             case "image" | "document":
                 return _read_source(block)
             case "input_audio":
@@ -156,6 +165,7 @@ class Anthropic(Dialect):
         return item
 
     def call_arguments(self, system: list[Item], items: list[Item]) -> dict[str, Any]:
+        items = paired(items)
         blocks = [block for item in system for block in self.as_blocks(item["content"])]
         if not blocks:
             return {"messages": items}

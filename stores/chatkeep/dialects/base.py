@@ -5,15 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from chatkeep.dialects.fields import Item, MalformedError, Path, describe, dicts_at
+from chatkeep.dialects.fields import Item, MalformedError, Path, describe, dicts_at, hint
 from chatkeep.messages import Role
 from chatkeep.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 
 # Each part of a message, with the node of the body that it was read from.
 Located = list[tuple[Path, Part]]
+# What one block holds: a part, several, or None if its type is unknown.
+Reading = Part | list[Part] | None
 Writable = Text | Media | Reasoning | ToolCall
 
 EMPTY_RESULT = "(no output)"
+NO_REPLY = "(no reply)"
 
 
 def provider_family(name: str | None) -> str | None:
@@ -122,9 +125,7 @@ class Dialect(ABC):
         """The keyword arguments of the provider's call."""
         return {"messages": system + items}
 
-    def read_content(
-        self, node: Item, key: str, read_block: Callable[[Item], Part | None]
-    ) -> Located:
+    def read_content(self, node: Item, key: str, read_block: Callable[[Item], Reading]) -> Located:
         """The parts of a field that holds text or blocks. Unknown blocks become opaque."""
         content = node.get(key)
         if isinstance(content, str):
@@ -132,9 +133,24 @@ class Dialect(ABC):
         if content is not None and not isinstance(content, list):
             raise MalformedError(f"{key!r} must be text or a list, but is {describe(content)}")
         return [
-            ((key, at), read_block(block) or Opaque(self.name, block))
+            ((key, at), part)
             for at, block in enumerate(dicts_at(node, key))
+            for part in as_parts(read_block(block) or Opaque(self.name, block))
         ]
+
+
+def as_parts(reading: Part | list[Part]) -> list[Part]:
+    """One part or several, as a list."""
+    return reading if isinstance(reading, list) else [reading]
+
+
+def passage(block: Item, content: Located) -> list[Part]:
+    """A citable block as one text, headed by its title and source, and then its media."""
+    lines = [hint(block, "title"), hint(block, "source")]
+    lines += [part.text for _, part in content if isinstance(part, Text)]
+    text = "\n".join(filter(None, lines))
+    others: list[Part] = [part for _, part in content if isinstance(part, Media | Opaque)]
+    return [Text(text), *others] if text.strip() else others
 
 
 def result_content(located: Located) -> tuple[Any, ...]:

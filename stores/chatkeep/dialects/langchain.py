@@ -6,7 +6,9 @@ from chatkeep.dialects import anthropic, media, openai_chat
 from chatkeep.dialects.base import (
     Dialect,
     Located,
+    Reading,
     Writable,
+    as_parts,
     collapse,
     provider_family,
     result_content,
@@ -17,6 +19,7 @@ from chatkeep.dialects.fields import (
     MalformedError,
     Path,
     arguments_at,
+    as_text,
     choice,
     describe,
     dicts_at,
@@ -79,7 +82,12 @@ def _read_media(block: Item, kind: str) -> Part | None:
     )
 
 
-def _read_block(block: Item, provider: str | None) -> Part | None:
+def _holds_blocks(block: Item) -> bool:
+    content = block.get("content")
+    return isinstance(content, list) and all(hint(inner, "type") for inner in content)
+
+
+def _read_block(block: Item, provider: str | None) -> Reading:
     kind = hint(block, "type")
     match kind:
         case "text":
@@ -96,6 +104,8 @@ def _read_block(block: Item, provider: str | None) -> Part | None:
         case "tool_use" | "tool_result":
             return anthropic.DIALECT.read_block(block)
         case "image" | "document" if isinstance(block.get("source"), dict):
+            return anthropic.DIALECT.read_block(block)
+        case "search_result" if _holds_blocks(block):
             return anthropic.DIALECT.read_block(block)
         case "image_url" | "input_audio" | "refusal" | "file" if kind in block:
             return openai_chat.read_block(block)
@@ -119,7 +129,12 @@ class LangChain(Dialect):
         located = self._read_reply(data) if role == "assistant" else self._read_blocks(data)
         if role == "tool":
             call_id, failed = text_at(data, "tool_call_id"), data.get("status") == "error"
-            result = ToolResult(call_id, result_content(located), failed, hint(data, "name"))
+            # A tool's own data stands where blocks do.
+            content = tuple(
+                Text(as_text(part.data)) if isinstance(part, Opaque) else part
+                for part in result_content(located)
+            )
+            result = ToolResult(call_id, content, failed, hint(data, "name"))
             located = [((), result)]
         root: Path = () if data is body else ("data",)
         return role, [(root + path, part) for path, part in located]
@@ -136,8 +151,9 @@ class LangChain(Dialect):
             if isinstance(block, str):
                 located.append((("content", at), Text(block)))
             elif hint(block, "type") not in skip:
-                part = _read_block(block, provider) if isinstance(block, dict) else None
-                located.append((("content", at), part or Opaque(self.name, block)))
+                reading = _read_block(block, provider) if isinstance(block, dict) else None
+                parts = as_parts(reading or Opaque(self.name, block))
+                located += [(("content", at), part) for part in parts]
         return located
 
     def _read_reply(self, data: Item) -> Located:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from chatkeep.dialects import media, openai_chat
-from chatkeep.dialects.base import Dialect, Located, Writable, result_content
+from chatkeep.dialects.base import Dialect, Located, Reading, Writable, passage, result_content
 from chatkeep.dialects.fields import (
     Item,
     MalformedError,
@@ -50,12 +50,14 @@ def _read_media(block: Item, kind: str) -> Part | None:
     )
 
 
-def _read_block(block: Item) -> Part | None:
+def _read_block(block: Item) -> Reading:
     match hint(block, "block_type") or ("text" if "text" in block else None):
         case "text":
             return Text(required(block, "text", str))
         case "image" | "audio" | "video" | "document" as kind:
             return _read_media(block, kind)
+        case "citable":
+            return passage(block, DIALECT.read_content(block, "content", _read_block))
         case "thinking":
             text, details = text_at(block, "content"), block.get("additional_information")
             for key, provider in (("signature", "anthropic"), ("thought_signature", "google")):
@@ -158,4 +160,4 @@ class LlamaIndex(Dialect):
         return item
 
 
-DIALECT = LlamaIndex()
+DIALECT: Dialect = LlamaIndex()

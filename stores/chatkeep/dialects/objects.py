@@ -1,9 +1,13 @@
 """SDK objects as plain data. No SDK is imported: an object's own class says what it is."""
 
 import sys
+from collections import deque
+from pathlib import PurePath
 from typing import Any
 
-from chatkeep.dialects.fields import MalformedError
+import msgspec
+
+from chatkeep.dialects.fields import MalformedError, as_text
 
 
 def to_plain(value: Any) -> Any:
@@ -17,6 +21,27 @@ def to_plain(value: Any) -> Any:
         ) from error
 
 
+def _json_form(value: Any) -> Any:
+    """A value as JSON would hold it, but with bytes as they are. What has no such form stays."""
+    if value is None or isinstance(value, str | int | float | bytes | bytearray):
+        return value
+    if isinstance(value, dict):
+        plain = {as_text(_json_form(key)): _json_form(item) for key, item in value.items()}
+        if len(plain) < len(value):
+            raise ValueError("two keys of a dict are the same as text")
+        return plain
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return [_json_form(item) for item in value]
+    if isinstance(value, PurePath):
+        return str(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):  # scores and embeddings
+        return _json_form(value.tolist())
+    try:
+        return _json_form(msgspec.to_builtins(value, builtin_types=(bytes, bytearray)))
+    except TypeError:
+        return value
+
+
 def _dump(value: Any) -> Any:
     classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(value).__mro__}
     if ("pydantic_ai", "ModelRequest") in classes or ("pydantic_ai", "ModelResponse") in classes:
@@ -27,7 +52,7 @@ def _dump(value: Any) -> Any:
     if ("pydantic", "BaseModel") not in classes:
         return NotImplemented
     if ("langchain_core", "BaseMessage") in classes:
-        return {"type": value.type, "data": value.model_dump()}
+        return {"type": value.type, "data": _json_form(value.model_dump())}
     if ("llama_index", "ChatResponse") in classes:
         return value.message
     packages = {package for package, _ in classes}

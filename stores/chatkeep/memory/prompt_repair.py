@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from chatkeep.dialects.base import EMPTY_RESULT, Dialect, provider_family
+from chatkeep.dialects.base import EMPTY_RESULT, NO_REPLY, Dialect, provider_family
 from chatkeep.dialects.call_ids import SHORT_ID, CallIds
 from chatkeep.dialects.fields import arguments_object, as_text, parse_arguments
 from chatkeep.dialects.rendering import Piece, parts_of, spans
@@ -16,7 +16,6 @@ from chatkeep.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolR
 
 INTERRUPTED = "The tool call was interrupted, and there is no result."
 EMPTY_MESSAGE = "(empty message)"
-NO_REPLY = "(no reply)"
 ATTACHMENTS = "The tool results above came with these:"
 
 _PENDING_SHOWN = 5

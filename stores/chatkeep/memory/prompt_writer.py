@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from chatkeep.dialects.base import Dialect
+from chatkeep.dialects.base import NO_REPLY, Dialect
 from chatkeep.dialects.fields import Item
 from chatkeep.dialects.rendering import Entry, Piece, Renderer, absorb
-from chatkeep.memory.prompt_repair import NO_REPLY, Repair, made_up
+from chatkeep.memory.prompt_repair import Repair, made_up
 from chatkeep.messages import Message, Role
 from chatkeep.parts import Text
 
