@@ -191,7 +191,7 @@ STORED = {"id": "1", "at": "2026-01-01T00:00:00+00:00", "role": "user", "parts":
         ('{"id": "bad", "messages": [{"role": "user", "content": "\udce9"}]}', "not UTF-8"),
         ('{"id": "bad", "messages": [{"role": "user", "content": "\\ud800"}]}', "surrogate"),
         ('{"id": "bad", "messages": [{"role": "user", "content": "", "n": NaN}]}', "is nan"),
-        ('{"messages": ' + "[" * 5000 + "]" * 5000 + "}", "nested too deeply"),
+        ('{"messages": ' + "[" * 50_000 + "]" * 50_000 + "}", "nested too deeply"),
         (42, "messages"),
         ({"id": "bad", "mesages": []}, "messages"),
         ({"id": "bad", "messages": "x"}, "not a list"),

@@ -120,7 +120,7 @@ def _connect_sqlite(url: str) -> Any:
     path = folder_of(f"sqlite://{location.removeprefix('/')}")
     if not path.is_file():
         raise ConfigError(f"there is no SQLite file at {path}")
-    return sqlite3.connect(f"{path.as_uri()}?mode=ro", TIMEOUT, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=TIMEOUT, uri=True)
 
 
 def _connect_postgresql(url: str) -> Any:

@@ -62,7 +62,7 @@ class _Link(OwnLink):
     def _connect(self) -> sqlite3.Connection:
         wait = min(self._timeout, _LONGEST_WAIT)
         return sqlite3.connect(
-            self._uri, wait, isolation_level=None, check_same_thread=False, uri=True
+            self._uri, timeout=wait, isolation_level=None, check_same_thread=False, uri=True
         )
 
     async def rows(self, statement: Statement, values: Values) -> Rows:
