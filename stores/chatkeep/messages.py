@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 import msgspec
@@ -31,6 +32,11 @@ FRAGMENT = 8  # one of several items that together are one response
 CALLS = 16
 RESULTS = 32
 SUMMARY = 64
+# With `map`, goes over a window many times faster than a loop does.
+TRAITS = attrgetter("traits")
+_TRAITS_OF_TEXT = {"system": SYSTEM, "user": STARTS_TURN, "assistant": RESPONSE}
+# Given as `traits` by a maker that has checked every field, and sets the real ones next.
+_CHECKED: Any = object()
 
 # The objects around a message's text, with what the store and the prompt keep beside it.
 _BYTES_PER_MESSAGE = 1500
@@ -42,6 +48,7 @@ class Native(msgspec.Struct, frozen=True):
     dialect: str
     body: FrozenDict
     fragment: bool = False
+    plain: bool = False  # the body is a role and text, and nothing else
 
 
 class Extras(TypedDict, total=False):
@@ -80,12 +87,11 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
     footprint: int = 0  # a high estimate of the bytes that the message takes in memory
 
     def __post_init__(self) -> None:
+        if self.traits is _CHECKED:
+            return
         if self.native is None or self.metadata is not EMPTY:
             self._check_content()
-        if type(self.id) is not str or not 0 < len(self.id) <= 256 or not self.id.isprintable():
-            raise InvalidInputError("a message's id must be 1 to 256 printable characters")
-        if type(self.created_at) is not datetime or self.created_at.tzinfo is not UTC:
-            self._check_time()
+        self._check_identity()
         force_setattr(self, "traits", self._derive_traits())
         force_setattr(self, "footprint", self._measure())
 
@@ -103,7 +109,11 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
             raise InvalidInputError(f"metadata must be a mapping, not {type(metadata).__name__}")
         force_setattr(self, "metadata", freezer.freeze(metadata, "metadata") if metadata else EMPTY)
 
-    def _check_time(self) -> None:
+    def _check_identity(self) -> None:
+        if type(self.id) is not str or not 0 < len(self.id) <= 256 or not self.id.isprintable():
+            raise InvalidInputError("a message's id must be 1 to 256 printable characters")
+        if type(self.created_at) is datetime and self.created_at.tzinfo is UTC:
+            return
         if not isinstance(self.created_at, datetime) or self.created_at.utcoffset() is None:
             raise InvalidInputError("created_at must be a datetime with a time zone")
         force_setattr(self, "created_at", self.created_at.astimezone(UTC))
@@ -111,9 +121,7 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
     def _measure(self) -> int:
         parts, body = self.parts, self.native.body if self.native else EMPTY
         only = parts[0] if len(parts) == 1 and self.metadata is EMPTY else None
-        if type(only) is Text and (
-            not body or (len(body) == 2 and body.get("content") is only.text)
-        ):
+        if type(only) is Text and (not self.native or self.native.plain):
             return _BYTES_PER_MESSAGE + text_footprint(only.text)
         return _BYTES_PER_MESSAGE + footprint_of((parts, body, self.metadata))
 
@@ -235,6 +243,27 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
         if self.native:
             shown.append(f"dialect={self.native.dialect!r}")
         return f"Message({', '.join(shown)})"
+
+
+def text_message(native: Native, id: str = "", created_at: datetime | None = None) -> Message:
+    """The message of a `plain` native form. An id and a time are given together, or else made."""
+    role, text = native.body["role"], native.body["content"]
+    message = Message(
+        role,
+        (Text(text),),
+        EMPTY,
+        id if created_at else _new_id(),
+        created_at or datetime.now(UTC),
+        False,
+        native,
+        False,
+        _CHECKED,
+        _BYTES_PER_MESSAGE + text_footprint(text),
+    )
+    force_setattr(message, "traits", _TRAITS_OF_TEXT[role] | FRAGMENT * native.fragment)
+    if created_at:
+        message._check_identity()
+    return message
 
 
 def checked_messages(messages: Any) -> list[Message]:

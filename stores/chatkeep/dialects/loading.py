@@ -1,6 +1,7 @@
 """From a dialect's dicts and SDK objects to messages."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 from chatkeep.dialects.base import Dialect
@@ -10,8 +11,8 @@ from chatkeep.dialects.recognise import recognise
 from chatkeep.dialects.registry import dialect_named, require
 from chatkeep.errors import InvalidInputError
 from chatkeep.limits import MAX_MESSAGE_BYTES
-from chatkeep.messages import Message, Native
-from chatkeep.parts import Text, ToolCall, ToolResult
+from chatkeep.messages import Message, Native, text_message
+from chatkeep.parts import ToolCall, ToolResult
 from chatkeep.values import Freezer, FrozenDict
 
 # The dialects in which {"role": ..., "content": text} is a message, and the roles they share.
@@ -32,8 +33,8 @@ def load(dialect: str, items: Iterable[Any]) -> list[Message]:
         _check_sequence(items)
     messages: list[Message] = []
     for position, item in enumerate(items):
-        if type(item) is dict and is_plain(dialect, item) and _is_safe(item["content"]):
-            messages.append(_plain_message(dialect, FrozenDict(item), {}))
+        if type(item) is dict and (native := _plain_native(dialect, item)):
+            messages.append(text_message(native))
         elif isinstance(item, Message):
             messages.append(item)
         else:
@@ -41,10 +42,11 @@ def load(dialect: str, items: Iterable[Any]) -> list[Message]:
     return messages
 
 
-def restore(dialect: str, body: Item, **fields: Any) -> Message:
+def restore(dialect: str, body: Item, id: str, created_at: datetime, **fields: Any) -> Message:
     """The message whose native form is `body`."""
-    if is_plain(dialect, body) and _is_safe(body["content"]):
-        return _plain_message(dialect, FrozenDict(body), fields)
+    if not fields and (native := _plain_native(dialect, body)):
+        return text_message(native, id, created_at)
+    fields |= {"id": id, "created_at": created_at}
     frozen = Freezer().freeze(body, "body")
     try:
         return _read(dialect_named(dialect), frozen, fields)
@@ -58,33 +60,24 @@ def _check_sequence(items: object) -> None:
         raise InvalidInputError(f"expected a list of messages, but it is {describe(items)}")
 
 
-def is_plain(dialect: str, item: Item) -> bool:
-    """Whether `item` is just a role and text, which is most of what is ever stored."""
-    role = item.get("role")
-    return (
-        len(item) == 2
-        and dialect in _PLAIN_DIALECTS
-        and type(role) is str
+def _plain_native(dialect: str, item: Item) -> Native | None:
+    """The native form of an item that is just a role and text, as most of what is stored is."""
+    role, text = item.get("role"), item.get("content")
+    if not (
+        type(text) is type(role) is str
+        and len(item) == 2
         and role in _PLAIN_ROLES
-        and type(item.get("content")) is str
-    )
-
-
-def _is_safe(text: str) -> bool:
-    if len(text) > _SURELY_SMALL:
-        return False
+        and dialect in _PLAIN_DIALECTS
+        and len(text) <= _SURELY_SMALL
+    ):
+        return None
     if not text.isascii():
         try:
             text.encode()
         except UnicodeEncodeError:
-            return False
-    return True
-
-
-def _plain_message(dialect: str, body: FrozenDict, fields: dict[str, Any]) -> Message:
-    role = body["role"]
-    native = Native(dialect, body, dialect == "openai_responses" and role == "assistant")
-    return Message(role, (Text(body["content"]),), native=native, **fields)
+            return None
+    fragment = dialect == "openai_responses" and role == "assistant"
+    return Native(dialect, FrozenDict(item), fragment, True)
 
 
 def _load_item(dialect: Dialect, item: object, place: str) -> list[Message]:
@@ -123,5 +116,6 @@ def _read(dialect: Dialect, body: Any, fields: dict[str, Any]) -> Message:
             raise MalformedError("only the model's messages can hold tool calls")
         if type(part) is ToolResult and role not in ("user", "tool"):
             raise MalformedError(f"a tool result cannot be in a message of the role {role}")
-    native = Native(dialect.name, body, dialect.splits_responses and role == "assistant")
+    fragment = dialect.splits_responses and role == "assistant"
+    native = _plain_native(dialect.name, body) or Native(dialect.name, body, fragment)
     return Message(role, parts, native=native, **fields)

@@ -80,7 +80,7 @@ class Conversation(MemoryCore):
         shorter = View(view.messages[:last], min(view.cut, last))
         edit = self._arrange(shorter, added).edit(self._history)
         # The edit's indexes were counted without the last message.
-        kept = range(last + len(added)) if edit.keep is None else edit.keep
+        kept = edit.select(list(range(last + len(added) + len(edit.derived))))
         edit.keep = [at + (at >= last) for at in kept]
         edit.discard = {last, *(at + (at >= last) for at in edit.discard)}
         return edit

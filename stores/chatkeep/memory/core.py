@@ -113,13 +113,12 @@ class MemoryCore:
             places = [*(placed.keep or ()), *range(stored, stored + len(arranged.derived))]
             window = arranged.window(())
             # What the policy hides is evicted already, as far as the caller can see.
-            visible = self._arrange(view).edit(False).keep
-            replaced = (
-                placed.discard if visible is None else set(visible).intersection(placed.discard)
-            )
+            visible = self._arrange(view).edit(False)
+            shown = visible.select(list(range(len(view.messages) + len(visible.derived))))
+            replaced = set(shown).intersection(placed.discard)
             return Edit(
                 placed.added,
-                places if arranged.keep is None else [places[index] for index in arranged.keep],
+                arranged.select(places.copy()),
                 max(arranged.cut, cut_after(view, window)),
                 arranged.derived,
                 {*replaced, *(places[index] for index in arranged.discard)},

@@ -5,10 +5,13 @@ from typing import Any
 
 from chatkeep import dialects
 from chatkeep.memory.policies import Policy, Window, chosen_by
-from chatkeep.memory.turns import is_pinned
-from chatkeep.messages import RESPONSE, RESULTS, SUMMARY, SYSTEM, Message
+from chatkeep.memory.turns import Unit, is_pinned
+from chatkeep.messages import RESPONSE, RESULTS, SUMMARY, SYSTEM, TRAITS, Message
 from chatkeep.parts import Text
 from chatkeep.store.ledger import Edit, View, cut_after
+
+# For `bytes.translate`: 1 for the traits of a message that holds a system prompt or a summary.
+_MARKED = bytes(traits & (SYSTEM | SUMMARY) > 0 for traits in range(256))
 
 
 def system_parts(message: Message, wanted: bool) -> Message:
@@ -24,15 +27,19 @@ def _differ(earlier: list[Message], window: list[Message]) -> bool:
 class Arrangement:
     """A window being worked out, as indexes into the stored, added and derived messages."""
 
+    _order: list[int] | None = None  # while it is the pool's own, less the gap
+    _gap = range(0)
+    _ignored: frozenset[int] = frozenset()
+    _is_cut = False
+
     def __init__(self, view: View, added: Sequence[Message] = ()) -> None:
         self._view = view
         self._added = added
         self.messages = self._pool = [*view.messages, *added]
-        self._order: list[int] | None = None  # while it is the pool's own
-        self._ignored: set[int] = set()
-        self._is_cut = False
-        if marked := [at for at, m in enumerate(self._pool) if m.traits & (SYSTEM | SUMMARY)]:
-            self._settle_pinned(marked)
+        self._marks = marks = bytes(map(TRAITS, self._pool)).translate(_MARKED)
+        last = marks.rfind(1)
+        if last > 0 or (last == 0 and not is_pinned(self._pool[0])):
+            self._settle_pinned([at for at in range(last + 1) if marks[at]])
 
     def _reorder(self, order: list[int]) -> None:
         pool = self._pool
@@ -46,7 +53,7 @@ class Arrangement:
     def _settle_pinned(self, marked: list[int]) -> None:
         """Leave one system prompt, and put it first, followed by any summary."""
         pool, stored = self._pool, len(self._view.messages)
-        if marked == [0] and is_pinned(pool[0]):
+        if [pool[index].traits for index in marked] == [SYSTEM, SUMMARY] and marked[1] == 1:
             return
         prompts: list[list[int]] = []
         for index in marked:
@@ -66,7 +73,7 @@ class Arrangement:
             if is_pinned(pool[prompt[-1]]) and [pool[i] for i in prompt] == [
                 pool[i] for i in current
             ]:
-                self._ignored.update(prompt)
+                self._ignored = self._ignored.union(prompt)
             else:
                 current = prompt
         order = [index for index in current if is_pinned(pool[index])]
@@ -88,16 +95,27 @@ class Arrangement:
     def evict(self, policy: Policy, memory_id: Any) -> None:
         """Apply a policy."""
         while units := chosen_by(policy, Window(memory_id, self.messages)):
-            if not self.remove({position for unit in units for position in unit.positions}):
+            if not self.remove(units):
                 return
 
-    def remove(self, positions: set[int], summary: Message | None = None) -> bool:
-        """Remove messages by position, and say whether system parts were left behind.
+    def remove(self, units: list[Unit], summary: Message | None = None) -> bool:
+        """Remove units of the window, and say whether system parts were left behind.
 
         A `summary` takes the place of any earlier one.
         """
-        messages, order = self.messages, self._order or range(len(self.messages))
+        positions: set[int] = set()
+        for unit in units:
+            positions.update(unit.positions)
         self._is_cut = True
+        messages, order = self.messages, self._order
+        if messages is self._pool and positions and not summary:
+            start, stop = min(positions), max(positions) + 1
+            if stop - start == len(positions) and 1 not in self._marks[start:stop]:
+                self._gap = range(start, stop)
+                self.messages = messages[:start] + messages[stop:]
+                return False
+        if order is None:
+            order = [index for index in range(len(self._pool)) if index not in self._gap]
         mixed = [messages[at] for at in positions if messages[at].traits & SYSTEM]
         kept = [index for at, index in enumerate(order) if at not in positions]
         if mixed or summary:
@@ -139,4 +157,4 @@ class Arrangement:
     def edit(self, history: bool) -> Edit:
         """The edit that stores the window."""
         derived = self._pool[len(self._view.messages) + len(self._added) :]
-        return Edit(self._added, self._order, self.cut, derived, self._ignored, history)
+        return Edit(self._added, self._order, self.cut, derived, self._ignored, history, self._gap)

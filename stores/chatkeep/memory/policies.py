@@ -46,13 +46,11 @@ class Window:
         """`turns`, each worked out only when it is asked for: most writes evict just one."""
         given = 0
         if self._layout is None:
-            turns = split_turns(self.messages)
-            turn = next(turns, None)
-            for following in turns:
-                if not turn or (turn[1] & CALLS and not stands_alone(turn[0].messages)):
+            for turn, traits in split_turns(self.messages, newest=False):
+                if traits & CALLS and not stands_alone(turn.messages):
                     break
-                yield turn[0]
-                turn, given = following, given + 1
+                yield turn
+                given += 1
             else:
                 return
         yield from self.layout.turns[given:]

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
+from operator import call
 from typing import Any, Literal
 
 from chatkeep.dialects.base import Dialect
 from chatkeep.dialects.fields import Item
-from chatkeep.dialects.loading import is_plain
 from chatkeep.dialects.registry import dialect_named
 from chatkeep.errors import InvalidInputError
 from chatkeep.memory.prompt_turns import written_by_turn
 from chatkeep.memory.prompt_writer import write
-from chatkeep.messages import SYSTEM, Message, Role
+from chatkeep.messages import SYSTEM, TRAITS, Message, Role
 from chatkeep.parts import Text
 from chatkeep.values import thaw
 
@@ -42,17 +43,20 @@ def build_prompt(
 
 def _plain_prompt(messages: Sequence[Message], target: Dialect) -> dict[str, Any] | None:
     """The prompt of a window that is nothing but text, which needs no repair; else None."""
-    system: list[Item] = []
-    items: list[Item] = []
-    key = target.name
-    for message in messages:
-        # The store shares its messages between calls, so each is written only once.
-        copy = message.__dict__.get(key)
-        if copy is None:
-            copy = message.__dict__[key] = _copier(message, target)
-        if not copy:
-            return None
-        (system if message.traits == SYSTEM else items).append(copy())
+    # The store shares its messages between calls, so each keeps its copier, and is written once.
+    name = target.name
+    copiers: list[Any] = list(map(getattr, messages, repeat(name), repeat(None)))
+    at = 0
+    for _ in range(copiers.count(None)):
+        at = copiers.index(None, at)
+        copiers[at] = messages[at].__dict__[name] = _copier(messages[at], target)
+    traits = bytes(map(TRAITS, messages))
+    leading = traits.count(SYSTEM)
+    if not all(copiers) or SYSTEM in traits[leading:]:
+        return None
+    items: list[Item] = list(map(call, copiers))
+    system = items[:leading]
+    del items[:leading]
     if target.opens_with_user and items and items[0]["role"] != "user":
         return None
     return target.call_arguments(system, items)
@@ -61,13 +65,14 @@ def _plain_prompt(messages: Sequence[Message], target: Dialect) -> dict[str, Any
 def _copier(message: Message, target: Dialect) -> Callable[[], Item] | Literal[False]:
     """A function that makes fresh copies of a plain text message's item; False for others."""
     parts, native = message.parts, message.native
+    if native and native.plain and native.dialect == target.name:
+        content = native.body["content"]
+        return native.body.copy if content and not content.isspace() else False
     if len(parts) != 1 or type(text := parts[0]) is not Text or message.is_summary:
         return False
     if not text.text or text.text.isspace() or (text.system and message.role != "system"):
         return False
     if native and native.dialect == target.name:
-        if is_plain(native.dialect, native.body):
-            return native.body.copy
         item = target.clean(thaw(native.body))
     else:
         role: Role = "user" if message.role == "tool" else message.role

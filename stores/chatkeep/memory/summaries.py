@@ -78,13 +78,13 @@ class _Fold:
         arrangement = Arrangement(view)
         layout = lay_out(arrangement.messages)
         candidates = iter([*layout.turns, *layout.steps] + [layout.floor] * self._takes_floor)
-        positions: set[int] = set()
+        units = []
         for covered in self._units:
             # A late result makes a unit differ, since the summary does not cover it.
             unit = next((u for u in candidates if _ids(u.messages) == _ids(covered)), None)
             if unit is None or unit.messages != covered:
                 return None
-            positions.update(unit.positions)
-        arrangement.remove(positions, self.summary)
+            units.append(unit)
+        arrangement.remove(units, self.summary)
         self.applied = True
         return arrangement.edit(history=False)

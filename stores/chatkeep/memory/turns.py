@@ -49,8 +49,8 @@ def is_pinned(message: Message) -> bool:
     return message.traits in (SYSTEM, SUMMARY)
 
 
-def split_turns(messages: Sequence[Message]) -> Iterator[tuple[Unit, int]]:
-    """Each turn by position alone, with all the traits of its messages."""
+def split_turns(messages: Sequence[Message], newest: bool = True) -> Iterator[tuple[Unit, int]]:
+    """Each turn by position alone, with its messages' traits. `newest` includes the last."""
     unit, seen = None, 0
     for position, message in enumerate(messages):
         traits = message.traits
@@ -64,7 +64,7 @@ def split_turns(messages: Sequence[Message]) -> Iterator[tuple[Unit, int]]:
             unit.messages.append(message)
             unit.positions.append(position)
             seen |= traits
-    if unit:
+    if unit and newest:
         yield unit, seen
 
 

@@ -127,6 +127,5 @@ async def _unsummarise(engine: Engine, key: str, draft: Draft, boundary: int) ->
         *system,
         *sorted(turns.items(), key=lambda entry: stands_for.get(entry[0], entry[0])),
     ]
-    draft.slots = [slot for slot, _ in entries]
-    draft.messages = [message for _, message in entries]
+    draft.rearrange([message for _, message in entries], [slot for slot, _ in entries])
     draft.cut = len(entries)

@@ -43,7 +43,9 @@ class Codec:
         if writer is None:
             raise unknown_name("serializer", serializer, [*_BUILT_IN, *installed(_GROUP)])
         self.name = writer.name
-        self.encode = writer.encode
+        self.encode = self.encode_text = writer.encode
+        if type(writer) is JsonSerializer:
+            self.encode_text = writer.encode_text
         self._readers = {writer.name: writer}
 
     def decode(self, name: str, data: bytes, build: Callable[[dict[str, Any]], T]) -> T:

@@ -16,13 +16,14 @@ class JsonSerializer(Serializer):
     """JSON. Bytes are base64, with their paths listed apart, so no data can pass for a tag."""
 
     name = "json"
-    _encode = msgspec.json.Encoder().encode
+    #: For a record that is known to hold no bytes.
+    encode_text = msgspec.json.Encoder().encode
     _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
     def encode(self, record: dict[str, Any]) -> bytes:
         if _holds_bytes(record):
             record["$bytes"] = _paths_to_bytes(record)
-        return self._encode(record)
+        return self.encode_text(record)
 
     def decode(self, data: bytes) -> dict[str, Any]:
         record = self._decode(data)
@@ -37,7 +38,8 @@ class JsonSerializer(Serializer):
 def _holds_bytes(record: dict[str, Any]) -> bool:
     values = list(record.values())
     for value in values:
-        kind = type(value)
+        if (kind := type(value)) is str:
+            continue
         if kind is dict:
             values += value.values()
         elif kind is list:

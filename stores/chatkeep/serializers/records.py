@@ -12,9 +12,9 @@ from chatkeep.values import thaw
 def to_record(message: Message) -> dict[str, Any]:
     """The message as fresh plain data."""
     record: dict[str, Any] = {"id": message.id, "at": message.created_at.isoformat()}
-    if message.native:
-        record["dialect"] = message.native.dialect
-        record["body"] = thaw(message.native.body)
+    if native := message.native:
+        record["dialect"] = native.dialect
+        record["body"] = native.body.copy() if native.plain else thaw(native.body)
     else:
         record["role"] = message.role
         record["parts"] = parts_to_plain(message.parts)
@@ -29,15 +29,15 @@ def to_record(message: Message) -> dict[str, Any]:
 
 def from_record(record: dict[str, Any]) -> Message:
     """The message that `to_record` was given. A malformed record may raise any exception."""
-    fields: dict[str, Any] = {
-        "id": record["id"],
-        "created_at": datetime.fromisoformat(record["at"]),
-    }
+    id_, created_at = record["id"], datetime.fromisoformat(record["at"])
+    fields: dict[str, Any] = {}
     if "metadata" in record:
         fields["metadata"] = record["metadata"]
     if "cut" in record:
         fields["ends_cut"] = True
     if "dialect" in record:
-        return dialects.restore(record["dialect"], record["body"], **fields)
-    parts = parts_from_plain(record["parts"])
-    return Message(record["role"], parts, is_summary="summary" in record, **fields)
+        return dialects.restore(record["dialect"], record["body"], id_, created_at, **fields)
+    parts, is_summary = parts_from_plain(record["parts"]), "summary" in record
+    return Message(
+        record["role"], parts, id=id_, created_at=created_at, is_summary=is_summary, **fields
+    )

@@ -134,8 +134,8 @@ def _fill(draft: Draft, backup: Backup) -> None:
         draft.write(EMBEDDER, {"vector": backup.embedder})
     for index, vector in backup.vectors.items():
         draft.write(VECTOR, {"turn": slots[index].first, "vector": vector})
-    draft.messages = [backup.messages[index] for index in backup.window]
-    draft.slots = [slots[index] for index in backup.window]
+    window = backup.window
+    draft.rearrange([backup.messages[at] for at in window], [slots[at] for at in window])
     draft.archived = len(slots) - len(backup.window)
     draft.cut, draft.history = backup.cut, backup.history
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 from zlib import crc32
 
@@ -51,9 +51,11 @@ class Slot(msgspec.Struct, frozen=True, order=True, gc=False):
     stamp: str  # of the commit that wrote it
 
 
-def new_revision(previous: str) -> str:
-    """A random revision, of the same lineage as `previous` if there is one."""
-    return lineage_of(previous) + os.urandom(8).hex() if previous else os.urandom(16).hex()
+def new_revision(previous: str) -> tuple[str, str, str]:
+    """The lineage, the stamp and the whole of a random revision that follows `previous`."""
+    digits = os.urandom(16).hex()
+    lineage = (previous or digits)[:16]
+    return lineage, digits[-STAMP_DIGITS:], lineage + digits[16:]
 
 
 def lineage_of(revision: str) -> str:
@@ -76,20 +78,19 @@ def remembers(meta: Meta, revision: str) -> bool:
 
 _encode_meta = msgspec.json.Encoder().encode
 _decode_meta = msgspec.json.Decoder(Meta).decode
+_VERSION = b"chatkeep%d " % FORMAT_VERSION
 _HEAD = re.compile(rb"chatkeep(\d{1,9}) (?:([0-9a-f]{8}) )?")
 
 
 def _head_checksum(revision: str, start: int, end: int, listed: bool, body: bytes) -> int:
-    return crc32(b"%s %d %d %d %s" % (revision.encode(), start, end, listed, body))
+    return crc32(b"%b %d %d %d %b" % (revision.encode(), start, end, listed, body))
 
 
 def pack_head(revision: str, start: int, end: int, listed: bool, meta: Meta) -> Head:
     """The head that holds `meta`, under one checksum with its other fields."""
     body = _encode_meta(meta)
     checksum = _head_checksum(revision, start, end, listed, body)
-    return Head(
-        revision, start, end, listed, b"chatkeep%d %08x %s" % (FORMAT_VERSION, checksum, body)
-    )
+    return Head(revision, start, end, listed, b"%b%08x %b" % (_VERSION, checksum, body))
 
 
 def unpack_head(head: Head) -> Meta:
@@ -108,22 +109,30 @@ def unpack_head(head: Head) -> Meta:
     raise CorruptDataError("its head is damaged")
 
 
-def _frame_checksum(lineage: bytes, number: int, body: bytes | memoryview) -> int:
+def _frame_checksum(lineage: str, number: int, body: bytes | memoryview) -> int:
     # Seeded with the frame's place, so that one from elsewhere does not pass for it.
-    return crc32(body, crc32(b"%s %d" % (lineage, number)))
+    return crc32(body, crc32(f"{lineage} {number}".encode()))
 
 
-def pack_frames(revision: str, first: int, kind: str, serializer: str, data: bytes) -> list[Frame]:
-    """Split a record into frames, numbered from `first`, of a size that every backend takes."""
-    count = (len(data) - 1) // PIECE_BYTES + 1 or 1
-    lineage, stamp = lineage_of(revision).encode(), stamp_of(revision)
+def pack_frames(
+    lineage: str, stamp: str, number: int, kind: str, serializer: str, data: bytes
+) -> list[Frame]:
+    """Split a record into frames, from `number` on, of a size that every backend takes."""
+    pieces: Iterable[tuple[str, bytes]] = [("1/1", data)]
+    if len(data) > PIECE_BYTES:
+        pieces = _pieces(data)
     frames = []
-    for index in range(count):
-        header = f"{kind} {index + 1}/{count} {stamp} {serializer} ".encode()
-        body = header + data[index * PIECE_BYTES : (index + 1) * PIECE_BYTES]
-        checksum = _frame_checksum(lineage, first + index, body)
-        frames.append((first + index, b"%08x %s" % (checksum, body)))
+    for which, piece in pieces:
+        body = f"{kind} {which} {stamp} {serializer} ".encode() + piece
+        frames.append((number, b"%08x %b" % (_frame_checksum(lineage, number, body), body)))
+        number += 1
     return frames
+
+
+def _pieces(data: bytes) -> Iterator[tuple[str, bytes]]:
+    starts = range(0, len(data), PIECE_BYTES)
+    for index, start in enumerate(starts, 1):
+        yield f"{index}/{len(starts)}", data[start : start + PIECE_BYTES]
 
 
 _FRAME = re.compile(
@@ -142,7 +151,7 @@ class Assembler:
     """Checks frames, which may come in any order, and joins them into whole records."""
 
     def __init__(self, revision: str) -> None:
-        self._lineage = lineage_of(revision).encode()
+        self._lineage = lineage_of(revision)
         self.unfinished: dict[tuple[int, int, str], dict[int, bytes]] = {}
 
     def add(self, number: int, frame: bytes) -> tuple[Slot, bytes] | None:
@@ -178,3 +187,19 @@ def spans_of(slots: Iterable[Slot], before: Iterable[Span] = ()) -> list[Span]:
     if high > low:
         spans.append((low, high))
     return spans
+
+
+def spans_without(spans: list[Span], oldest: Slot, newest: Slot) -> list[Span]:
+    """A window's spans, less the stretch of it from one slot to another."""
+    left = 0
+    while not spans[left][0] <= oldest.first < spans[left][1]:
+        left += 1
+    right = left
+    while not spans[right][0] <= newest.first < spans[right][1]:
+        right += 1
+    kept = spans[:left]
+    if spans[left][0] < oldest.first:
+        kept.append((spans[left][0], oldest.first))
+    if newest.end < spans[right][1]:
+        kept.append((newest.end, spans[right][1]))
+    return kept + spans[right + 1 :]

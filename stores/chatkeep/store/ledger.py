@@ -1,12 +1,14 @@
 """What `ChatMemory` needs of a store: to see a window, and to edit it atomically."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import msgspec
 
 from chatkeep.messages import SUMMARY, SYSTEM, Message
 from chatkeep.store.runtime import Runtime
+
+T = TypeVar("T")
 
 
 class View(msgspec.Struct, frozen=True):
@@ -20,16 +22,23 @@ class Edit(msgspec.Struct):
     """A change to a window. Indexes count through the stored messages, `added`, then `derived`."""
 
     added: Sequence[Message] = ()
-    keep: Sequence[int] | None = None  # the new window; None keeps everything, in order
+    keep: Sequence[int] | None = None  # the new window; None keeps all but `gap`, in order
     cut: int = 0
     derived: Sequence[Message] = ()  # made by chatkeep, so never in the transcript
     discard: Collection[int] = ()  # these leave the transcript too; others not kept are evicted
     history: bool = False  # turns the transcript on
+    gap: range = range(0)  # most evictions take one stretch, and so need not list what stays
+
+    def select(self, pool: list[T]) -> list[T]:
+        """What the new window has of `pool`, which has an item for each index and is used up."""
+        if self.keep is not None:
+            return [pool[index] for index in self.keep]
+        del pool[self.gap.start : self.gap.stop]
+        return pool
 
     def window(self, stored: Sequence[Message]) -> list[Message]:
         """The messages of the edited window."""
-        pool = [*stored, *self.added, *self.derived]
-        return pool if self.keep is None else [pool[index] for index in self.keep]
+        return self.select([*stored, *self.added, *self.derived])
 
 
 Change = Callable[[View], Edit | None]

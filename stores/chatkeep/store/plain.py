@@ -62,7 +62,7 @@ class PlainLedger:
         if edit is None:
             return view
         window = edit.window(view.messages)
-        only_adds = edit.keep is None and not edit.derived and edit.cut == view.cut
+        only_adds = edit.keep is None and not (edit.gap or edit.derived) and edit.cut == view.cut
         if only_adds and Capability.ATOMIC_APPEND in self._store.capabilities:
             await self._finish(self._store.append_messages(key, list(edit.added)))
         else:

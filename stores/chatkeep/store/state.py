@@ -1,6 +1,6 @@
 """One revision of a memory, decoded; and a draft of the next one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from chatkeep.messages import STARTS_TURN, Message
@@ -20,12 +20,13 @@ from chatkeep.store.format import (
     pack_frames,
     pack_head,
     spans_of,
-    stamp_of,
+    spans_without,
 )
 from chatkeep.store.ledger import Edit, View
 
 # A cold read takes along at most this many archived frames in a row to save a round trip.
 _WIDEST_GAP = 8
+_EARLIER_STAMP_DIGITS = (REMEMBERED_STAMPS - 1) * STAMP_DIGITS
 
 
 class State(View, frozen=True):
@@ -48,6 +49,10 @@ ABSENT = State([], 0, [], Meta(), "", 0)
 class Draft:
     """Collects one commit over `base`. Set its fields, then `finish` it."""
 
+    origin = ""
+    evicted = 0
+    _window: list[Span] | None = None  # the spans of `slots`, if they are known already
+
     def __init__(self, base: State, codec: Codec, ttl: float | None) -> None:
         self.base = base
         self.ttl = ttl
@@ -56,83 +61,90 @@ class Draft:
         self.cut = base.cut
         self.history = base.meta.history
         self.archived = base.meta.archived
-        self.origin = ""
-        self.evicted = 0
         self._codec = codec
-        self._revision = new_revision(base.revision)
-        self._stamp = stamp_of(self._revision)
+        self._lineage, self._stamp, self._revision = new_revision(base.revision)
+        self._end = base.end
         self._frames: list[Frame] = []
         self._dropped: list[Slot] = []
-        self._only_appended = False
 
     def write(self, kind: str, record: dict[str, Any]) -> Slot:
         """Store a record."""
-        first, serializer = self.base.end + len(self._frames), self._codec.name
-        data = self._codec.encode(record)
-        self._frames += pack_frames(self._revision, first, kind, serializer, data)
-        end = self.base.end + len(self._frames)
-        return Slot(first, end, kind, serializer, self._stamp)
+        return self._write(kind, self._codec.encode(record))
 
     def write_message(self, message: Message, derived: bool = False) -> Slot:
         """Store a message."""
-        if derived or message.is_summary:
-            return self.write(DERIVED, to_record(message))
-        return self.write(
-            TURN_START if message.traits & STARTS_TURN else MESSAGE, to_record(message)
+        kind = TURN_START if message.traits & STARTS_TURN else MESSAGE
+        only_text = message.native and message.native.plain and not message.metadata
+        encode = self._codec.encode_text if only_text else self._codec.encode
+        return self._write(
+            DERIVED if derived or message.is_summary else kind, encode(to_record(message))
         )
+
+    def _write(self, kind: str, data: bytes) -> Slot:
+        first, name = self._end, self._codec.name
+        frames = pack_frames(self._lineage, self._stamp, first, kind, name, data)
+        self._frames += frames
+        self._end = first + len(frames)
+        return Slot(first, self._end, kind, name, self._stamp)
 
     def erase(self, slots: Iterable[Slot]) -> None:
         """Remove stored records."""
         self._dropped += slots
 
+    def rearrange(self, messages: list[Message], slots: list[Slot]) -> None:
+        """Make these the window."""
+        self.messages, self.slots, self._window = messages, slots, None
+
     def apply(self, edit: Edit) -> "Draft":
         """Make the edit to the window, writing only what is new and will be kept."""
-        base, keep = self.base, edit.keep
+        base, new = self.base, (*edit.added, *edit.derived)
         self.cut = edit.cut
         self.history = self.history or edit.history
-        self.messages = edit.window(base.messages)
+        self.messages = edit.select([*base.messages, *new])
         slots: list[Any] = base.slots.copy()
         stored = len(slots)
-        derived_from = stored + len(edit.added)
-        pool = (*edit.added, *edit.derived)
-        gone = () if keep is None else set(range(stored + len(pool))).difference(keep)
+        gone: Collection[int] = edit.gap
+        if edit.keep is not None:
+            gone = set(range(stored + len(new))).difference(edit.keep)
         for index in gone:
             if index < stored and not self._archive(index, edit, slots[index].kind != DERIVED):
                 self._dropped.append(slots[index])
-        for index, message in enumerate(pool, stored):
+        derived_from = stored + len(edit.added)
+        for index, message in enumerate(new, stored):
             derived = index >= derived_from or message.is_summary
             wanted = index not in gone or self._archive(index, edit, not derived)
             slots.append(self.write_message(message, derived) if wanted else None)
-        self.slots = slots if keep is None else [slots[index] for index in keep]
-        self._only_appended = keep is None
+        if edit.keep is None and edit.gap.stop <= stored:
+            spans = base.meta.window
+            if gone:
+                spans = spans_without(spans, slots[edit.gap.start], slots[edit.gap.stop - 1])
+            self._window = spans_of(slots[stored:], spans)
+        self.slots = edit.select(slots)
         return self
 
     def _archive(self, index: int, edit: Edit, was_added: bool) -> bool:
         """Count a message that is leaving the window, and say whether the transcript keeps it."""
-        evicted = was_added and index not in edit.discard
-        self.evicted += evicted
-        self.archived += evicted and self.history
-        return evicted and self.history
+        if not was_added or index in edit.discard:
+            return False
+        self.evicted += 1
+        self.archived += self.history
+        return self.history
 
     def finish(self) -> tuple[Commit, State]:
         """The commit to send, and the state that it leads to."""
-        base, revision = self.base, self._revision
-        if self._only_appended:
-            window = spans_of(self.slots[len(base.slots) :], base.meta.window)
-        else:
-            window = spans_of(self.slots)
-        stamps = self._stamp + base.meta.stamps[: (REMEMBERED_STAMPS - 1) * STAMP_DIGITS]
-        edits = base.meta.edits
-        if self._dropped and self.history:
-            edits += any(slot.kind != DERIVED for slot in self._dropped)
-        meta = Meta(window, stamps, self.cut, self.history, self.archived, edits, self.origin)
-        end = base.end + len(self._frames)
+        base, revision, end, history = self.base, self._revision, self._end, self.history
+        window = self._window or spans_of(self.slots)
+        stamps = self._stamp + base.meta.stamps[:_EARLIER_STAMP_DIGITS]
+        edits, drop = base.meta.edits, []
+        if self._dropped:
+            drop = spans_of(sorted(self._dropped))
+            edits += history and any(slot.kind != DERIVED for slot in self._dropped)
+        meta = Meta(window, stamps, self.cut, history, self.archived, edits, self.origin)
         state = State(self.messages, self.cut, self.slots, meta, revision, end)
-        start = min(window)[0] if window else end
-        if self.history and len(window) > 1:
-            start = _start_of(window, end)
+        start = window[0][0] if window else end
+        if len(window) > 1:
+            start = _start_of(window, end) if history else min(window)[0]
         head = pack_head(revision, start, end, state.listed, meta)
-        drop = spans_of(sorted(self._dropped)) if self._dropped else []
         return Commit(base.revision or None, head, self._frames, drop, self.ttl), state
 
 
