@@ -7,7 +7,7 @@ import pymongo
 import pytest
 from pymongo import monitoring
 
-from chatkeep import ConfigError, CorruptDataError, Message, open_store
+from chatkeep import ChatMemory, ConfigError, CorruptDataError, Message, MessageWindow, open_store
 from chatkeep.drivers.mongodb.address import parse_address
 from chatkeep.drivers.mongodb.layout import KEEP, ROOM
 from chatkeep.store.driver import UNCHANGED
@@ -98,7 +98,7 @@ def test_history_leaves_the_head_in_batches(counted, database):
     for number in range(300):
         head = driver.write(f"{id(driver)}", head, [BODY], start=max(0, number - 20))
     assert len(traffic.take()[0]) < 300 * 1.1
-    stored = database.chatkeep.find_one({"revision": head.revision})
+    stored = database.chatkeep.find_one({"state.revision": head.revision})
     assert len(bson.encode(stored)) < ROOM + 25 * len(BODY)
     assert len(stored["extents"]) == 24, "the whole history is one extent"
     assert len(driver.read(f"{id(driver)}")[1]) == 21
@@ -121,12 +121,15 @@ def test_a_long_window_slides_by_sending_only_what_is_new(counted):
 @pytest.mark.parametrize(
     "damage",
     [
-        {"$unset": {"revision": 1}},
-        {"$set": {"revision": None}},
-        {"$set": {"frames": "text"}},
-        {"$set": {"frames.x": b""}},
-        {"$set": {"frames.0": 7}},
-        {"$set": {"end": -1}},
+        {"$unset": {"state": 1}},
+        {"$set": {"state": "text"}},
+        {"$set": {"state": []}},
+        {"$unset": {"state.0.revision": 1}},
+        {"$set": {"state.0.revision": None}},
+        {"$set": {"state.0.frames": "text"}},
+        {"$set": {"state.0.frames.x": b""}},
+        {"$set": {"state.0.frames.0": 7}},
+        {"$set": {"state.0.end": -1}},
         {"$set": {"extents": b"short"}},
         {"$set": {"expires": "tomorrow"}},
     ],
@@ -147,6 +150,26 @@ def test_a_foreign_document_is_damage_that_only_a_delete_removes(database, fresh
         assert database.chatkeep.find_one(query) == before
         store.delete_messages(key)
     assert database.chatkeep.find_one(query) is None
+
+
+@pytest.mark.parametrize("window", [1, 20])
+@pytest.mark.parametrize("damage", [{"$unset": {"state": 1}}, {"$set": {"state": 7}}], ids=str)
+def test_a_write_from_the_cache_meets_a_foreign_document(database, fresh_url, damage, window):
+    key = uuid.uuid4().hex
+    with open_store(fresh_url("mongodb")) as store:
+        memory = ChatMemory(store, key, MessageWindow(window))
+        memory.add(*HELLO)
+        database.chatkeep.update_one({"_id": {"$regex": f":{key}$"}}, damage)
+        with pytest.raises(CorruptDataError):
+            memory.add(Message.user("again"))
+        memory.clear()
+
+
+def test_a_first_write_leaves_its_transcript_out_of_the_head(counted, database):
+    driver, _ = counted
+    head = driver.write("a", None, [BODY] * 200, start=180)
+    stored = database.chatkeep.find_one({"state.revision": head.revision})
+    assert len(bson.encode(stored)) < 25 * len(BODY)
 
 
 def test_a_lost_overflow_document_is_damage(server, database, name):

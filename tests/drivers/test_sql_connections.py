@@ -186,5 +186,6 @@ def test_a_forked_child_leaves_the_parents_connection_alone(url):
 
         in_forks(child, 2)
         before = proxy.requests
-        assert store.get_messages("k") == say("parent", "parent", "child", "child")
+        assert store.get_messages("other") == []
         assert proxy.requests - before == 1  # so it did not have to connect again
+        assert store.get_messages("k") == say("parent", "parent", "child", "child")

@@ -56,7 +56,24 @@ def test_a_refusal_takes_one_round_trip(url, backend):
         before = proxy.requests
         answer = driver.commit("k", commit_after(old, [b"c"]))
         assert proxy.requests - before == 1
-    assert answer == (Snapshot(new, [(1, b"b")]) if backend == "postgresql" else False)
+        # After one refusal, PostgreSQL's statement also brings what is new.
+        driver.commit("k", commit_after(old, [b"c"]))
+        before = proxy.requests
+        again = driver.commit("k", commit_after(old, [b"c"]))
+        assert proxy.requests - before == 1
+    assert answer is False
+    assert again == (Snapshot(new, [(1, b"b")]) if backend == "postgresql" else False)
+
+
+@pytest.mark.parametrize("backend", SQL_SERVERS)
+def test_a_reader_that_keeps_finding_changes_takes_one_round_trip(url):
+    with proxied(url) as (proxy, address), open_raw(address) as reader, open_raw(url) as writer:
+        head, counts = writer.write("k", None, [b"a"]), {}
+        for number in range(5):
+            known, head = head, writer.write("k", head, [b"b"])
+            with counting(proxy, counts, number):
+                assert reader.load("k", known.revision, known.end).head == head
+    assert [counts[number] for number in range(1, 5)] == [1] * 4
 
 
 @pytest.mark.parametrize("backend", SQL_SERVERS)

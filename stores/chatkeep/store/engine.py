@@ -12,6 +12,7 @@ from chatkeep.serializers.codec import Codec
 from chatkeep.store.cache import Cache
 from chatkeep.store.driver import Snapshot
 from chatkeep.store.format import lineage_of
+from chatkeep.store.hunch import Hunch
 from chatkeep.store.ledger import Edit, replacement
 from chatkeep.store.link import Link, jitter, log
 from chatkeep.store.locks import KeyLocks
@@ -23,6 +24,9 @@ from chatkeep.telemetry import active, count, observed
 
 # For changes that an `Edit` cannot express, or that must read more than the window.
 Prepare = Callable[[State], Awaitable[Draft | None]]
+
+# A cached state, when it was last known to be the stored one, and whether it is likely still to be.
+_Entry = tuple[State, float, Hunch]
 
 _BYTES_PER_STATE = 2000
 _FOOTPRINT = attrgetter("footprint")
@@ -52,12 +56,16 @@ class Engine:
         self.reader = Reader(link, codec)
         self._locks = KeyLocks()
         self._writer = Writer(link, self.reader)
+        # Where workers share the conversations, a write that opens a turn usually finds the cache
+        # stale, and is quicker if it reads first. One that follows a read does not.
+        self._after_read, self._after_write = Hunch(0.5), Hunch(0.5)
         self._writes_until_purge = _WRITES_PER_PURGE_WITHOUT_TTL
         self._next_purge = inf if ttl is None else 0.0
 
-    def _remember(self, key: str, state: State, now: float) -> None:
+    def _remember(self, key: str, entry: _Entry) -> None:
+        state = entry[0]
         weight = _BYTES_PER_STATE + 4 * len(key) + sum(map(_FOOTPRINT, state.messages))
-        self.cache.put(key, (state, now) if state.revision else None, weight)
+        self.cache.put(key, entry if state.revision else None, weight)
 
     async def current(self, key: str) -> State:
         """What is stored now."""
@@ -65,9 +73,9 @@ class Engine:
         work = self.reader.refresh(key, cached[0] if cached else ABSENT, now + self.link.patience)
         state = await (observed("read", self.link.backend, work) if active() else work)
         if cached and state is cached[0]:
-            self.cache.touch(key, cached, (state, now))
+            self.cache.touch(key, cached, (state, now, self._after_read))
         else:
-            self._remember(key, state, now)
+            self._remember(key, (state, now, self._after_read))
         return state
 
     def draft(self, base: State) -> Draft:
@@ -87,9 +95,9 @@ class Engine:
         if not (locks.take_if_free(key) or await locks.acquire(key, self.runtime, link.patience)):
             raise UnavailableError(f"{link.name}: earlier writes to this memory are still waiting")
         try:
-            state, checked_at = self.cache.get(key) or (ABSENT, 0.0)
-            stale = not state.revision or now - checked_at > _TRUST_SECONDS
-            fresh, conflicts = False, 0
+            cached, checked_at, hunch = self.cache.get(key) or (ABSENT, -inf, None)
+            stale = now - checked_at > _TRUST_SECONDS or not (hunch and hunch.holds)
+            state, fresh, conflicts = cached, False, 0
             while True:
                 if stale:
                     state, fresh = await self.reader.refresh(key, state, deadline), True
@@ -111,13 +119,15 @@ class Engine:
                 commit, after = draft.finish()
                 winner = await self._writer.land(key, commit, state, fresh, deadline)
                 if winner is None:
+                    if hunch:
+                        hunch.note(state is not cached)
                     state = after
                     if draft.evicted:
                         count("evictions", link.backend, draft.evicted)
                     break
                 state, fresh, conflicts = winner, True, conflicts + 1
                 stale = await self._give_way(key, conflicts, deadline)
-            self._remember(key, state, now)
+            self._remember(key, (state, now, self._after_write))
         finally:
             locks.release(key)
         self._writes_until_purge -= 1

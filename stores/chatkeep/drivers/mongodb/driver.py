@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pymongo
 from bson import DatetimeMS
-from pymongo.errors import DuplicateKeyError, PyMongoError
+from pymongo.errors import DuplicateKeyError, OperationFailure, PyMongoError
 
 from chatkeep.drivers.clients import Clients
 from chatkeep.drivers.mongodb import faults, layout, names, schema, updates
@@ -33,6 +33,7 @@ from chatkeep.store.driver import (
 _PAGE = 1000
 _ATTEMPTS = 8
 _NO_END = 2**63
+_OUTCOME = {"state.revision": 1, "extents": 1}
 _WITHOUT_OVERFLOW = {"archive": {"$exists": False}}
 _HAS_OVERFLOW = {"$ne": [{"$type": "$archive"}, "missing"]}
 
@@ -80,7 +81,7 @@ class MongoDriver(Driver):
         await schema.ensure(await self._links.get(), self._heads, self._create)
 
     async def _fetch(self, link: Link, id_: str, known: str | None) -> Document | None:
-        head: Any = known and {"$cond": [{"$eq": ["$revision", known]}, None, "$$ROOT"]}
+        head: Any = known and {"$cond": [{"$eq": ["$state.revision", [known]]}, None, "$$ROOT"]}
         projection = {"_id": 0, "left": updates.TIME_LEFT, "head": head or "$$ROOT"}
         found = await link.find(self._heads, {"_id": id_}, projection=projection)
         return found[0] if found else None
@@ -112,7 +113,7 @@ class MongoDriver(Driver):
         raise faults.ContendedError("the memory kept changing while it was read")
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
-        link, id_ = await self._links.get(), self._id(key)
+        link, id_ = self._links.ready() or await self._links.get(), self._id(key)
         reply = await self._fetch(link, id_, known)
         if reply is None or (reply["left"] or 0) < 0:
             return None
@@ -127,7 +128,7 @@ class MongoDriver(Driver):
         return snapshot.frames if snapshot else []
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
-        link, id_ = await self._links.get(), self._id(key)
+        link, id_ = self._links.ready() or await self._links.get(), self._id(key)
         for _ in range(_ATTEMPTS):
             if await self._commit_inline(link, id_, commit):
                 return True
@@ -144,31 +145,33 @@ class MongoDriver(Driver):
     async def _commit_inline(self, link: Link, id_: str, commit: Commit) -> bool:
         """Commit in one round trip, if the head has room and is the expected one."""
         cost = layout.cost(commit)
-        if cost > (ROOM if commit.expected else KEEP):
+        # A first write may bring a whole transcript, which would weigh on every later one.
+        if cost > (KEEP if not commit.expected and not commit.head.start else ROOM):
             return False
         if commit.expected is None:
-            fields: Document = {"namespace": self._namespace, "room": ROOM}
-            change = updates.head_update(commit, commit.add, [], fields)
+            query = {"_id": id_, **updates.with_revision(VACANT)}
+            change = updates.fresh_state(commit, commit.add, {"namespace": self._namespace})
             try:
-                return await link.update(
-                    self._heads, {"_id": id_, "revision": VACANT}, change, True
-                )
+                return await link.update(self._heads, query, change, upsert=True)
             except DuplicateKeyError:
                 return False
-        query: Document = {"_id": id_, "revision": commit.expected, "room": {"$gte": cost}}
-        query |= {"expires": None} if commit.ttl is None else updates.ALIVE
-        dropped = [number for span in commit.drop for number in range(*span)]
-        fields = {f"dropped.{first}": stop for first, stop in commit.drop}
-        change = updates.head_update(commit, commit.add, dropped, fields, spend=cost)
-        if not dropped:
-            return await link.update(self._heads, query, change)
-        before = await link.modify(self._heads, query, change, {"extents": 1})
-        if before and "extents" in before:
+        query, change, options = updates.inline_update(id_, commit, cost)
+        try:
+            if not commit.drop:
+                return await link.update(self._heads, query, change, **options)
+            head = await link.modify(self._heads, query, change, _OUTCOME, new=True, **options)
+        except OperationFailure as error:
+            if error.code != faults.BAD_VALUE:
+                raise
+            return False  # the document has no state, which reading it will report
+        if not head or head.get("state") != [{"revision": commit.head.revision}]:
+            return False
+        if "extents" in head:
             # The commit stands. What is left here is erased when the head is next tidied.
             with suppress(PyMongoError, CorruptDataError):
-                dead = layout.split(layout.unpack(before["extents"]), commit.drop)[1]
+                dead = layout.split(layout.unpack(head["extents"]), commit.drop)[1]
                 await Overflow(link, self._heads, id_).erase(dead)
-        return before is not None
+        return True
 
     async def _commit_tidying(
         self, link: Link, id_: str, commit: Commit, stored: Record | None
@@ -184,16 +187,16 @@ class MongoDriver(Driver):
         if not stored:  # a sweep stops this commit through the head, so there has to be one
             vacant = {"revision": VACANT, "start": 0, "end": 0, "listed": False, "meta": b""}
             with suppress(DuplicateKeyError):
-                place = {"$setOnInsert": vacant | {"epoch": token}}
+                place = {"$setOnInsert": {"state": [vacant], "epoch": token}}
                 await link.update(self._heads, {"_id": id_}, place, upsert=True, durable=False)
         await overflow.write(plan.copies)
 
-        fields: Document = {"namespace": self._namespace, "room": ROOM, "dropped": None}
+        fields: Document = {"namespace": self._namespace}
         fields["extents"] = layout.pack(plan.extents) or None
         fields["archive"] = plan.archive if written else record.archive
-        query = {"_id": id_, "revision": record.revision, "epoch": record.epoch, **updates.ALIVE}
-        change = updates.head_update(commit, plan.inline, plan.leaving, fields)
-        done = await link.update(self._heads, query, change)
+        query = {"_id": id_, "epoch": record.epoch, **updates.with_revision(record.revision)}
+        change = updates.fresh_state(commit, plan.inline, fields)
+        done = await link.update(self._heads, query | updates.ALIVE, change)
 
         own = [extent for extent in written if extent.token == token]
         with suppress(PyMongoError):  # the outcome stands, and the chore covers what is left
@@ -203,7 +206,7 @@ class MongoDriver(Driver):
         return done
 
     async def delete(self, key: str, prefix: str) -> None:
-        ours = {"revision": {"$regex": f"^{re.escape(prefix)}"}}
+        ours = updates.with_revision({"$regex": f"^{re.escape(prefix)}"})
         condition = {"$or": [ours, updates.EXPIRED]} if prefix else {}
         await self._erase(await self._links.get(), self._id(key), condition)
 
@@ -226,7 +229,7 @@ class MongoDriver(Driver):
     async def keys(self, cursor: Any) -> tuple[list[str], Any]:
         link = await self._links.get()
         ids = names.head_ids(self._namespace) | ({"$gt": cursor} if cursor else {})
-        query = {"_id": ids, "listed": True, **updates.ALIVE}
+        query = {"_id": ids, "state.listed": True, **updates.ALIVE}
         page = await link.find(self._heads, query, _PAGE, projection={"_id": 1}, sort={"_id": 1})
         keys = [head["_id"].partition(":")[2] for head in page]
         return keys, page[-1]["_id"] if len(page) == _PAGE else None
@@ -260,7 +263,7 @@ class MongoDriver(Driver):
     async def _do_chore(self, link: Link, chore: Document) -> None:
         id_, ranges = chore["sweep"]["head"], chore["sweep"]["ranges"]
         overflow = Overflow(link, self._heads, id_)
-        await link.delete(self._heads, {"_id": id_, "revision": VACANT})
+        await link.delete(self._heads, {"_id": id_, **updates.with_revision(VACANT)})
         if await overflow.sweep(ranges):
             await overflow.end_chore(chore["_id"])
         else:

@@ -38,7 +38,7 @@ class Extent(NamedTuple):
 
 
 class Record(msgspec.Struct):
-    """A head document."""
+    """A head document, with the fields of its state."""
 
     revision: Annotated[str, msgspec.Meta(pattern="^(.{32})?$")]
     start: _Number
@@ -63,7 +63,8 @@ class Record(msgspec.Struct):
 def record_of(document: dict[str, Any]) -> Record:
     """Check a head document."""
     try:
-        return msgspec.convert(document, Record, str_keys=True, builtin_types=(bytes,))
+        (state,) = msgspec.convert(document.get("state"), tuple[dict[str, Any]])
+        return msgspec.convert(document | state, Record, str_keys=True, builtin_types=(bytes,))
     except msgspec.ValidationError as error:
         raise CorruptDataError(f"the memory's document is damaged, or not ours: {error}") from None
 
@@ -127,8 +128,7 @@ def cost(commit: Commit) -> int:
 class Plan(NamedTuple):
     """A commit that also tidies the head."""
 
-    inline: list[Frame]  # new frames that go in the head
-    leaving: list[int]  # frames that leave the head, dropped or not
+    inline: list[Frame]  # what the head will hold
     copies: list[tuple[bytes, int, bytes]]  # overflow documents to write: token, number, frame
     extents: list[Extent]
     dead: list[Extent]  # overflow documents to erase afterwards
@@ -143,17 +143,16 @@ def plan(record: Record, commit: Commit, token: bytes) -> Plan:
     """
     archive = record.archive or token
     staying = [frame for frame in record.frames.items() if not covering(commit.drop, frame[0])]
-    budget, kept, copies = KEEP, set(), []
+    budget, kept, copies = KEEP, [], []
     for number, frame in sorted([*staying, *commit.add], reverse=True):
         if number >= commit.head.start and len(frame) + FIELD_COST <= budget:
             budget -= len(frame) + FIELD_COST
-            kept.add(number)
+            kept.append((number, frame))
         else:
             copies.append((archive if number in record.frames else token, number, frame))
     live, dead = split(unpack(record.extents), sorted([*record.dropped.items(), *commit.drop]))
     return Plan(
-        inline=[frame for frame in commit.add if frame[0] in kept],
-        leaving=[number for number in record.frames if number not in kept],
+        inline=kept[::-1],
         copies=copies[::-1],
         extents=merged([*live, *(Extent(number, number + 1, tag) for tag, number, _ in copies)]),
         dead=dead,

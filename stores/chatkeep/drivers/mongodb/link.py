@@ -69,6 +69,8 @@ class Link:
 
     async def run(self, command: Document) -> Document:
         """Run any command, and return its reply."""
+        if not (self._native or self._borrowed):
+            return cast(Document, self._database.command(command))
         # A caller's own client may have been made with no timeout.
         with pymongo.timeout(self._timeout) if self._borrowed else nullcontext():
             pending = self._database.command(command)
@@ -108,23 +110,19 @@ class Link:
         return reply
 
     async def update(
-        self,
-        collection: str,
-        query: Document,
-        change: Any,
-        upsert: bool = False,
-        durable: bool = True,
+        self, collection: str, query: Document, change: Any, durable: bool = True, **options: Any
     ) -> bool:
-        """Change one document, and say whether there was one."""
-        updates = [{"q": query, "u": change, "upsert": upsert}]
-        return bool((await self.write({"update": collection, "updates": updates}, durable))["n"])
+        """Change one document, or with `upsert` make it, and say whether that happened."""
+        updates = [{"q": query, "u": change, **options}]
+        reply = await self.write({"update": collection, "updates": updates}, durable)
+        return bool(reply["nModified"] or reply.get("upserted"))
 
     async def modify(
-        self, collection: str, query: Document, change: Any, fields: Document
+        self, collection: str, query: Document, change: Any, fields: Document, **options: Any
     ) -> Document | None:
-        """Change one document, and return `fields` of it as it was."""
+        """Change one document, and return `fields` of it: as it was, or with `new` as it is."""
         command = {"findAndModify": collection, "query": query, "update": change, "fields": fields}
-        found: Document | None = (await self.write(command))["value"]
+        found: Document | None = (await self.write(command | options))["value"]
         return found
 
     async def delete(self, collection: str, query: Document, durable: bool = True) -> int:

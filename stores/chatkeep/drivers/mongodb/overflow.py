@@ -106,7 +106,7 @@ class Overflow:
             "expires": updates.after(delay),
             "sweep": {"$literal": {"head": self._head_id, "ranges": ranges}},
         }
-        await self._link.update(self._heads, {"_id": chore}, [{"$set": fields}], True, False)
+        await self._link.update(self._heads, {"_id": chore}, [{"$set": fields}], False, upsert=True)
         return chore
 
     async def end_chore(self, chore: ObjectId) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 from math import ceil
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -66,22 +67,21 @@ class RedisDriver(Driver):
         self._clustered = clustered
         self._prefix = f"{address.prefix}:{quote(settings.namespace, safe='')}:".encode()
         self._replicas = address.wait_replicas
+        self._waits = b"1" if self._replicas else b"0"
         self._confirm = (b"WAIT", self._replicas, ceil(address.timeout * 500))
-
-    def _name(self, key: str) -> bytes:
-        return self._prefix + _RESERVED.sub(_escape, key).encode()
 
     async def _call(
         self, script: scripts.Script, key: str, arguments: Command, writes: bool = False
     ) -> Any:
-        link, name = await self._links.get(), self._name(key)
+        link = self._links.ready() or await self._links.get()
+        name = self._prefix + _RESERVED.sub(_escape, key).encode()
         after = (self._confirm,) if writes and self._replicas else ()
         replies = await link.run(name, ((b"EVALSHA", script.sha, 1, name, *arguments), *after))
+        if replies == [1]:
+            return 1
         if isinstance(replies[0], exceptions.NoScriptError):
             replies = await link.run(name, ((b"EVAL", script.source, 1, name, *arguments), *after))
         reply = replies[0]
-        if reply == 1 and not after:
-            return reply
         if isinstance(reply, exceptions.MovedError) and not self._clustered:
             raise ConfigError("the server is part of a cluster; use redis+cluster://") from reply
         if isinstance(reply, Exception):
@@ -99,7 +99,7 @@ class RedisDriver(Driver):
             _checked(await link.run(self._prefix, [(b"WAIT", 0, 1)]))
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
-        reply = await self._call(scripts.LOAD, key, ((known or "").encode(), since))
+        reply = await self._call(scripts.LOAD, key, (known or "", since))
         if reply == 1:
             return UNCHANGED
         return _snapshot(reply) if reply else None
@@ -107,16 +107,16 @@ class RedisDriver(Driver):
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
         head = commit.head
         arguments: Command = (
-            (commit.expected or "").encode(),
-            head.revision.encode(),
+            commit.expected or "",
+            b"" if commit.ttl is None else max(1, ceil(commit.ttl * 1000)),
+            b" ".join([b"%d-%d" % span for span in commit.drop]) if commit.drop else b"",
+            self._waits,
+            head.revision,
             head.start,
             head.end,
-            head.listed,
+            b"1" if head.listed else b"0",
             head.meta,
-            b"" if commit.ttl is None else max(1, ceil(commit.ttl * 1000)),
-            self._replicas > 0,
-            b" ".join([b"%d-%d" % span for span in commit.drop]) if commit.drop else b"",
-            *[frame for _, frame in commit.add],
+            *chain.from_iterable(commit.add),
         )
         reply = await self._call(scripts.COMMIT, key, arguments, writes=True)
         if reply == 1:
@@ -127,7 +127,7 @@ class RedisDriver(Driver):
         return _pairs(await self._call(scripts.FRAMES, key, span))
 
     async def delete(self, key: str, prefix: str) -> None:
-        await self._call(scripts.DELETE, key, (prefix.encode(), self._replicas > 0), writes=True)
+        await self._call(scripts.DELETE, key, (prefix, self._waits), writes=True)
 
     async def keys(self, cursor: Any) -> tuple[list[str], Any]:
         flags, cursor = await self._survey(cursor, (b"HGET",), (b"listed",))

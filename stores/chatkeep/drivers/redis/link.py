@@ -12,13 +12,14 @@ from typing import Any
 
 import redis
 import redis.asyncio
+from hiredis import pack_command
 from redis import exceptions
 from redis.backoff import NoBackoff
 
 from chatkeep.drivers.clients import awaiter
 from chatkeep.drivers.redis.address import Address
 
-Command = tuple[bytes | int, ...]
+Command = tuple[bytes | str | int, ...]
 
 _REDIRECTS = 5
 # A connection that answered this recently is used again without the pool, whose checks and
@@ -26,6 +27,7 @@ _REDIRECTS = 5
 _WARM_SECONDS = 1.0
 # A request gets a second more for each of these, as sending it again would only add to the delay.
 _BYTES_A_SECOND = 8 * 1024 * 1024
+_PIECE_BYTES = 1024 * 1024
 
 
 class NotSentError(Exception):
@@ -92,8 +94,10 @@ class Link:
 
     async def run_on(self, node: Any, commands: Sequence[Command]) -> list[Any]:
         """Send commands in one round trip. An error that the server gave is among the replies."""
-        pool, pieces = self._pool(node), _pack(commands)
-        extra = sum(map(len, pieces)) // _BYTES_A_SECOND
+        pool = node if self._keeps_warm else self._pool(node)
+        request = b"".join(map(pack_command, commands))
+        pieces = [request] if len(request) <= _PIECE_BYTES else _pieces(request)
+        extra = len(request) // _BYTES_A_SECOND
         if not self._native:
             try:
                 self._permits.get(True, self._timeout)
@@ -152,7 +156,7 @@ class Link:
             raise NotSentError(str(error)) from error
 
     async def _exchange(
-        self, pool: Any, connection: Any, pieces: list[bytes], count: int, extra: int
+        self, pool: Any, connection: Any, pieces: Sequence[object], count: int, extra: int
     ) -> list[Any]:
         native = self._native
         replies: list[Any] = []
@@ -245,18 +249,7 @@ class ClusterLink(Link):
         )
 
 
-def _pack(commands: Sequence[Command]) -> list[bytes]:
-    """Commands in the wire format, as a few pieces to send. Large values are not copied."""
-    pieces: list[bytes] = []
-    small: list[bytes] = []
-    for command in commands:
-        small.append(b"*%d\r\n" % len(command))
-        for argument in command:
-            value = argument if isinstance(argument, bytes) else b"%d" % argument
-            if len(value) < 65536:
-                small.append(b"$%d\r\n%b\r\n" % (len(value), value))
-            else:
-                pieces += (b"".join(small) + b"$%d\r\n" % len(value), value)
-                small = [b"\r\n"]
-    pieces.append(b"".join(small))
-    return pieces
+def _pieces(request: bytes) -> list[memoryview]:
+    """A large request in parts, since a socket's timeout bounds the sending of each whole."""
+    view = memoryview(request)
+    return [view[at : at + _PIECE_BYTES] for at in range(0, len(view), _PIECE_BYTES)]

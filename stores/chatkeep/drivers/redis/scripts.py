@@ -16,10 +16,13 @@ class Script:
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
 
-_REVISION = f"""
+_REVISION = """
 local key, call = KEYS[1], redis.call
-local function damaged() return redis.error_reply('{DAMAGED} the hash has no valid head') end
 local revision = call('HGET', key, 'revision')
+"""
+
+_CHECK = f"""
+local function damaged() return redis.error_reply('{DAMAGED} the hash has no valid head') end
 if revision then
   if #revision ~= 32 then return damaged() end
 elseif call('EXISTS', key) == 1 then
@@ -70,35 +73,42 @@ end
 #: Arguments: the known revision, since. Gives nil, 1 (unchanged) or a snapshot.
 LOAD = Script(
     _REVISION,
-    "if not revision then return false elseif revision == ARGV[1] then return 1 end",
+    "if revision == ARGV[1] and revision ~= '' then return 1 end",
+    _CHECK,
+    "if not revision then return false end",
     _COLLECT,
     _SNAPSHOT,
     "return snapshot(tonumber(ARGV[2]))",
 )
 
 #: Arguments: first, stop. Gives numbers and frames in turn.
-FRAMES = Script(_REVISION, _COLLECT, "return collect({}, tonumber(ARGV[1]), tonumber(ARGV[2]))")
+FRAMES = Script(
+    _REVISION, _CHECK, _COLLECT, "return collect({}, tonumber(ARGV[1]), tonumber(ARGV[2]))"
+)
 
-#: Arguments: the expected revision, the head's five fields, the ttl in milliseconds, whether
-#: replicas are waited for, the dropped spans, and the frames. Gives 1 (done), nil or a snapshot.
+#: Arguments: the expected revision, the ttl in milliseconds, the dropped spans, whether replicas
+#: are waited for, the head's five fields, and each frame's number and bytes.
+#: Gives 1 (done), nil or a snapshot.
 #
 # A script is never rolled back, so nothing may fail after its first write. That write is an HSET,
 # which a server at maxmemory refuses; once a script has written, it is let finish.
 COMMIT = Script(
     _REVISION,
+    "if revision ~= ARGV[1] or revision == '' then",
+    _CHECK,
+    "if revision then",
     _COLLECT,
     _SNAPSHOT,
     """
-local ttl, drop = ARGV[7], ARGV[9]
-local offset = tonumber(ARGV[4]) - #ARGV - 1
-if (revision or '') ~= ARGV[1] then
-  if not revision then return false end
-  -- This may be the repeat of a commit whose reply was lost, and WAIT covers only what its own
-  -- connection wrote.
-  if ARGV[8] == '1' then call('HSET', key, 'revision', revision) end
-  return snapshot(offset + 10)
+    -- This may be the repeat of a commit whose reply was lost, and WAIT covers only what its own
+    -- connection wrote.
+    if ARGV[4] == '1' then call('HSET', key, 'revision', revision) end
+    return snapshot(tonumber(ARGV[10] or ARGV[7]))
+  elseif ARGV[1] ~= '' then
+    return false
+  end
 end
-local permitted = redis.acl_check_cmd
+local ttl, drop, count, permitted = ARGV[2], ARGV[3], #ARGV, redis.acl_check_cmd
 if permitted and not (
   (drop == '' or permitted('HDEL', key, '0'))
   and (ttl == '' and permitted('PERSIST', key) or ttl ~= '' and permitted('PEXPIRE', key, ttl))
@@ -106,25 +116,21 @@ if permitted and not (
   return redis.error_reply('NOPERM this account needs HDEL, PERSIST and PEXPIRE')
 end
 
-local batch = {'revision', ARGV[2], 'start', ARGV[3], 'end', ARGV[4], 'listed', ARGV[5],
-  'meta', ARGV[6]}
-local function flush(command)
-  if #batch > 0 then call(command, key, unpack(batch)) end
-  batch = {}
+call('HSET', key, 'revision', ARGV[5], 'start', ARGV[6], 'end', ARGV[7], 'listed', ARGV[8],
+  'meta', ARGV[9], unpack(ARGV, 10, count < 999 and count or 999))
+for from = 1000, count, 1000 do
+  call('HSET', key, unpack(ARGV, from, math.min(from + 999, count)))
 end
-for index = 10, #ARGV do
-  batch[#batch + 1] = string.format('%d', offset + index)
-  batch[#batch + 1] = ARGV[index]
-  if #batch >= 1000 then flush('HSET') end
-end
-flush('HSET')
-for first, stop in string.gmatch(drop, '(%d+)-(%d+)') do
-  for number = tonumber(first), tonumber(stop) - 1 do
-    batch[#batch + 1] = string.format('%d', number)
-    if #batch >= 1000 then flush('HDEL') end
+if drop ~= '' then
+  local batch = {}
+  for first, stop in string.gmatch(drop, '(%d+)-(%d+)') do
+    for number = tonumber(first), tonumber(stop) - 1 do
+      if #batch == 1000 then call('HDEL', key, unpack(batch)) batch = {} end
+      batch[#batch + 1] = string.format('%d', number)
+    end
   end
+  if #batch > 0 then call('HDEL', key, unpack(batch)) end
 end
-flush('HDEL')
 if ttl == '' then call('PERSIST', key) else call('PEXPIRE', key, ttl) end
 return 1
 """,
@@ -141,5 +147,6 @@ end
 if ARGV[1] == '' then return erase() end
 """,
     _REVISION,
+    _CHECK,
     "if not revision or string.sub(revision, 1, #ARGV[1]) == ARGV[1] then erase() end",
 )

@@ -1,6 +1,7 @@
 """Cutting long lists into statements of a few shapes, so that few are compiled and prepared."""
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 from chatkeep.drivers.sql.links import Values
@@ -8,11 +9,12 @@ from chatkeep.store.driver import MAX_FRAME_BYTES, Frame
 
 # Within the 999 parameters that every SQLite takes.
 _SIZES = (128, 32, 8, 2, 1)
+_DATA = itemgetter(1)
 
 
 def size_of(frames: Sequence[Frame]) -> int:
     """The bytes in these frames."""
-    return sum([len(data) for _, data in frames])
+    return sum(map(len, map(_DATA, frames)))
 
 
 def put_frames(values: Values, frames: Sequence[Frame]) -> None:

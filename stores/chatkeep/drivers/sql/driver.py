@@ -24,6 +24,7 @@ from chatkeep.store.driver import (
     Span,
     Unchanged,
 )
+from chatkeep.store.hunch import RARELY, Hunch
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ class SqlDriver(Driver):
         self._source, self._sql = source, sql
         self._namespace = settings.namespace.encode()
         self._create_schema = settings.create_schema
+        self._unchanged = Hunch(RARELY)
 
     async def open(self) -> None:
         self._source.prepare()
@@ -57,10 +59,18 @@ class SqlDriver(Driver):
             "known": wanted,
             "since": since,
         }
-        rows = await self._using(self._sql.load, values)
-        if known and rows and rows[0][0] == wanted:
+        return await self._using(self._load, values)
+
+    async def _load(self, link: Link, values: Values) -> Snapshot | Unchanged | None:
+        known, hunch = values["known"], self._unchanged
+        if known and hunch.holds and await link.finds(self._sql.confirm, values):
+            hunch.note(stale=False)
             return UNCHANGED
-        return _snapshot(rows)
+        rows = await self._sql.load(link, values)
+        if not known:
+            return _snapshot(rows)
+        hunch.note(stale := not rows or rows[0][0] != known)
+        return _snapshot(rows) if stale else UNCHANGED
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
         values = self._head_values(key, commit.head, commit.ttl)
@@ -195,7 +205,7 @@ class SqlDriver(Driver):
         if not moved:
             await link.commit(sql.commit)
             return _refusal(await sql.load(link, values), commit)
-        for batch in frame_batches(commit.add):
+        for batch in [commit.add] if len(commit.add) == 1 else frame_batches(commit.add):
             put_frames(values, batch)
             await link.change(sql.shaped(sql.add_frames_sql, len(batch)), values)
         if commit.drop:

@@ -118,7 +118,7 @@ class _Link(Link):
             if dialect is literals.DIALECT:
                 cursor.execute(literals.with_literals(statement, values))
             elif dialect.positional:
-                cursor.execute(statement.sql, tuple([values[name] for name in statement.names]))
+                cursor.execute(statement.sql, statement.pick(values))
             else:
                 cursor.execute(statement.sql, values)
             rows = cursor.fetchall() if cursor.description else ()

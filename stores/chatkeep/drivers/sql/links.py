@@ -1,9 +1,10 @@
 """The seam between the driver and a client library: connections, and where they come from."""
 
-import selectors
+import select
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Dialect
@@ -14,12 +15,15 @@ Values = dict[str, Any]  # each is bytes, an integer or None
 Rows = Sequence[tuple[Any, ...]]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
 class Statement:
     """SQL in a client's own style of parameters, and their names in the order it takes them."""
 
-    sql: str
-    names: tuple[str, ...] = ()
+    def __init__(self, sql: str, names: tuple[str, ...] = ()) -> None:
+        self.sql, self.names = sql, names
+        #: Gives the parameters' values, in that order.
+        self.pick: Callable[[Values], tuple[Any, ...]] = (
+            itemgetter(*names) if len(names) > 1 else lambda values: tuple(map(values.get, names))
+        )
 
 
 class FaultError(Exception):
@@ -36,6 +40,10 @@ class Link(ABC):
     @abstractmethod
     async def rows(self, statement: Statement, values: Values) -> Rows:
         """Run a query."""
+
+    async def finds(self, statement: Statement, values: Values) -> bool:
+        """Run a query, and say whether it gave a row."""
+        return bool(await self.rows(statement, values))
 
     @abstractmethod
     async def change(self, statement: Statement, values: Values) -> int:
@@ -81,8 +89,13 @@ class Source(ABC):
         """Close the links that this source opened."""
 
 
-def watch(socket: int, events: int = selectors.EVENT_READ) -> selectors.BaseSelector:
-    """A selector for one socket that holds no descriptor of its own, so a fork shares nothing."""
-    selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-    selector.register(socket, events)
-    return selector
+def watch(socket: int, *, writing: bool = False) -> Callable[[float], object]:
+    """A function that waits some milliseconds for a socket, and is true if it became ready.
+
+    It holds no descriptor of its own, so a fork shares nothing.
+    """
+    if sys.platform == "win32":
+        return lambda wait: any(select.select([socket], [socket] * writing, [], wait / 1000))
+    poll = select.poll()
+    poll.register(socket, select.POLLIN | select.POLLOUT * writing)
+    return poll.poll

@@ -65,6 +65,7 @@ class Statements(ABC):
             f"f.namespace, f.memory_id, number, data FROM {heads} h, {frames} f WHERE 1 = 0"
         )
         self._load = sql(self.load_sql())
+        self.confirm = sql(f"SELECT 1 FROM {heads} WHERE {OWNER} AND revision = :known AND {live}")
         self.page = sql(
             f"SELECT number, data FROM {frames} WHERE {OWNER} AND number >= :low "
             f"AND number < :high AND EXISTS (SELECT 1 FROM {heads} WHERE {OWNER} AND {live})"

@@ -35,7 +35,7 @@ class _Link(OwnLink):
         # The server gives up first, so that the outcome is known.
         patience = max(whole_seconds(timeout * 0.8) - 1, 1)
         try:
-            self._select = watch(self._connection._sock.fileno()).select  # type: ignore[attr-defined]
+            self._select = watch(self._connection._sock.fileno())  # type: ignore[attr-defined]
             self._cursor.execute(
                 "SELECT @@max_allowed_packet; "
                 "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "

@@ -15,8 +15,8 @@ def with_literals(statement: Statement, values: Values) -> str:
     return statement.sql % tuple(
         [
             f"X'{value.hex()}'"
-            if isinstance(value := values[name], bytes)
+            if type(value) is bytes
             else ("NULL" if value is None else f"{value:d}")
-            for name in statement.names
+            for value in statement.pick(values)
         ]
     )

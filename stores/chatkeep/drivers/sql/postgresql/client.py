@@ -7,7 +7,7 @@ Here the wait for the socket is the one thing that differs between threads and a
 import asyncio
 import sys
 from collections.abc import Sequence
-from selectors import EVENT_READ, EVENT_WRITE
+from functools import lru_cache
 from struct import Struct
 from typing import Any
 
@@ -59,9 +59,9 @@ class _Link(OwnLink):
         self._connection, self._timeout = connection, timeout
         self._libpq = connection.pgconn
         self._socket = self._libpq.socket
-        self._select = watch(self._socket).select
+        self._select = watch(self._socket)
         self._direct = False
-        self._prepared: dict[Statement, tuple[bytes, list[int]]] = {}
+        self._prepared: dict[Statement, bytes] = {}
 
     async def set_up(self) -> None:
         """Find out whether the session is this connection's alone, and if so make use of it."""
@@ -83,18 +83,17 @@ class _Link(OwnLink):
 
     async def rows(self, statement: Statement, values: Values) -> Rows:
         result = await self._run(statement, values)
-        get, columns = result.get_value, range(result.nfields)
-        return [
-            tuple(
-                [
-                    cell
-                    if (cell := get(row, column)) is None or result.ftype(column) == _BYTEA
-                    else int.from_bytes(cell, signed=True)
-                    for column in columns
-                ]
-            )
-            for row in range(result.ntuples)
-        ]
+        get, rows = result.get_value, range(result.ntuples)
+        columns = []
+        for column in range(result.nfields):
+            cells: list[Any] = [get(row, column) for row in rows]
+            if result.ftype(column) != _BYTEA:
+                cells = [cell and int.from_bytes(cell, signed=True) for cell in cells]
+            columns.append(cells)
+        return list(zip(*columns, strict=True))
+
+    async def finds(self, statement: Statement, values: Values) -> bool:
+        return (await self._run(statement, values)).ntuples > 0
 
     async def change(self, statement: Statement, values: Values) -> int:
         return (await self._run(statement, values)).command_tuples or 0
@@ -107,33 +106,34 @@ class _Link(OwnLink):
         if values is None:
             libpq.send_query(statement.sql.encode())
             return await self._reply()
-        cells = [_pack(v) if type(v := values[name]) is int else v for name in statement.names]
+        types, formats, integers = _parameters(statement)
+        cells = list(statement.pick(values))
+        for at in integers:
+            if cells[at] is not None:
+                cells[at] = _pack(cells[at])
         if self._direct and cells:
-            name, formats = self._prepared.get(statement) or await self._prepare(statement)
+            name = self._prepared.get(statement) or await self._prepare(statement, types)
             libpq.send_query_prepared(name, cells, formats, _BINARY)
         else:
-            formats = [_BINARY] * len(cells)
-            libpq.send_query_params(
-                statement.sql.encode(), cells, _types(statement), formats, _BINARY
-            )
+            libpq.send_query_params(statement.sql.encode(), cells, types, formats, _BINARY)
         return await self._reply()
 
-    async def _prepare(self, statement: Statement) -> tuple[bytes, list[int]]:
+    async def _prepare(self, statement: Statement, types: list[int]) -> bytes:
         name = b"chatkeep%d" % len(self._prepared)
-        self._libpq.send_prepare(name, statement.sql.encode(), _types(statement))
+        self._libpq.send_prepare(name, statement.sql.encode(), types)
         await self._reply()
-        entry = self._prepared[statement] = name, [_BINARY] * len(statement.names)
-        return entry
+        self._prepared[statement] = name
+        return name
 
     async def _reply(self) -> PGresult:
         libpq = self._libpq
         while libpq.flush():
-            await self._wait(EVENT_READ | EVENT_WRITE)
+            await self._wait(writing=True)
             libpq.consume_input()
         last = None
         while True:
             while libpq.is_busy():
-                await self._wait(EVENT_READ)
+                await self._wait()
                 libpq.consume_input()
             if (result := libpq.get_result()) is None:
                 assert last is not None  # every request has a result
@@ -142,9 +142,9 @@ class _Link(OwnLink):
                 raise _failure(result)
             last = result
 
-    async def _wait(self, events: int) -> None:
-        select = self._select if events == EVENT_READ else watch(self._socket, events).select
-        if not select(self._timeout):
+    async def _wait(self, writing: bool = False) -> None:
+        select = watch(self._socket, writing=True) if writing else self._select
+        if not select(self._timeout * 1000):
             raise self._silence()
 
     def _silence(self) -> FaultError:
@@ -158,12 +158,12 @@ class _Link(OwnLink):
 
 
 class _AsyncLink(_Link):
-    async def _wait(self, events: int) -> None:
+    async def _wait(self, writing: bool = False) -> None:
         loop = asyncio.get_running_loop()
         ready: asyncio.Future[bool] = loop.create_future()
         timer = loop.call_later(self._timeout, _settle, ready, False)
         loop.add_reader(self._socket, _settle, ready, True)
-        if events & EVENT_WRITE:
+        if writing:
             loop.add_writer(self._socket, _settle, ready, True)
         try:
             if not await ready:
@@ -171,7 +171,7 @@ class _AsyncLink(_Link):
         finally:
             timer.cancel()
             loop.remove_reader(self._socket)
-            if events & EVENT_WRITE:
+            if writing:
                 loop.remove_writer(self._socket)
 
 
@@ -180,8 +180,11 @@ def _settle(future: "asyncio.Future[bool]", value: bool) -> None:
         future.set_result(value)
 
 
-def _types(statement: Statement) -> list[int]:
-    return [_BYTEA if holds_bytes(name) else _BIGINT for name in statement.names]
+@lru_cache(maxsize=512)
+def _parameters(statement: Statement) -> tuple[list[int], list[int], list[int]]:
+    """The types and formats of a statement's parameters, and the places of the integers."""
+    types = [_BYTEA if holds_bytes(name) else _BIGINT for name in statement.names]
+    return types, [_BINARY] * len(types), [at for at, kind in enumerate(types) if kind == _BIGINT]
 
 
 def _failure(result: PGresult) -> FaultError:

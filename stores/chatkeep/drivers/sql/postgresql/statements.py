@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from chatkeep.drivers.sql.links import Link, Rows, Values
+from chatkeep.drivers.sql.links import Link, Rows, Source, Values
 from chatkeep.drivers.sql.statements import Statements
 from chatkeep.store.driver import Fault
+from chatkeep.store.hunch import RARELY, Hunch
 
 # By SQLSTATE, or by its first two characters.
 _FAULTS = {
@@ -54,6 +55,10 @@ class PostgresqlStatements(Statements):
     count_tables_sql = "SELECT COUNT(to_regclass('{heads}')) + COUNT(to_regclass('{frames}'))"
     frames_at_once = 8
 
+    def __init__(self, source: Source, prefix: str, timeout: float) -> None:
+        super().__init__(source, prefix, timeout)
+        self._up_to_date = Hunch(RARELY)
+
     def begin_sql(self) -> list[str]:
         # The timeout frees the locks of a client that vanished without closing its connection.
         patience = milliseconds(max(self.timeout, 1))
@@ -65,8 +70,8 @@ class PostgresqlStatements(Statements):
     def lock_schema_sql(self) -> list[str]:
         return [f"SELECT 1 FROM pg_advisory_xact_lock({int.from_bytes(b'chatkeep')})"]
 
-    def commit_at_once_sql(self, creates: bool, adds: int, drops: bool) -> str:
-        """Gives a row of NULLs if it moved the head, and otherwise what `load` gives."""
+    def commit_at_once_sql(self, creates: bool, adds: int, drops: bool, loads: bool) -> str:
+        """Gives a row of NULLs if it moved the head; else, if it `loads`, what `load` gives."""
         moved = "EXISTS (SELECT FROM moved)"
         head = self.create_head_sql(if_no_frames=True) if creates else self.move_head_sql()
         steps = [f"moved AS ({head} RETURNING 1)"]
@@ -75,6 +80,8 @@ class PostgresqlStatements(Statements):
             steps.append(f"added AS ({self.insert_frames_sql(rows)})")
         if drops:
             steps.append(f"dropped AS ({self.drop_span_sql()} AND {moved})")
+        if not loads:
+            return f"WITH {', '.join(steps)} SELECT 1 FROM moved"
         return (
             f"WITH {', '.join(steps)} {self.load_sql(only_if=f' AND NOT {moved}')} "
             "UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, NULL FROM moved"
@@ -83,8 +90,17 @@ class PostgresqlStatements(Statements):
     async def commit_at_once(
         self, link: Link, values: Values, creates: bool, adds: int, drops: bool
     ) -> Rows | bool:
-        rows = await link.rows(self.shaped(self.commit_at_once_sql, creates, adds, drops), values)
-        return True if rows and rows[0][1] is None else rows
+        # Setting up the part that loads costs a quarter of a commit, even when it is not run.
+        loads = not self._up_to_date.holds
+        statement = self.shaped(self.commit_at_once_sql, creates, adds, drops, loads)
+        outcome: Rows | bool
+        if loads:
+            rows = await link.rows(statement, values)
+            outcome = True if rows and rows[0][1] is None else rows
+        else:
+            outcome = await link.finds(statement, values)
+        self._up_to_date.note(stale=outcome is not True)
+        return outcome
 
     async def describe(self, link: Link) -> Mapping[str, Any]:
         names = ("server_version", "fsync", "synchronous_commit")

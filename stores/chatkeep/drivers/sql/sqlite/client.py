@@ -66,26 +66,37 @@ class _Link(OwnLink):
         )
 
     async def rows(self, statement: Statement, values: Values) -> Rows:
-        return self._execute(statement.sql, [values[name] for name in statement.names]).fetchall()
+        return self._execute(statement.sql, statement.pick(values)).fetchall()
 
     async def change(self, statement: Statement, values: Values) -> int:
-        return self._execute(statement.sql, [values[name] for name in statement.names]).rowcount
+        return self._execute(statement.sql, statement.pick(values)).rowcount
 
     async def begin(self, statements: Sequence[Statement]) -> None:
         # Threads queue here, since SQLite's own wait for its lock is a series of sleeps.
         self._writing = self._writer.acquire(True, self._timeout)
         if not self._writing:
             raise FaultError(Fault.BUSY, "database is locked")
-        await super().begin(statements)
+        for statement in statements:
+            self._execute(statement.sql)
 
     async def commit(self, statement: Statement, *, erased: bool = False) -> None:
         self._execute(statement.sql)
-        with suppress(OSError, sqlite3.Error):  # the commit stands, and a later one tidies up
-            if erased or os.stat(self._log).st_size > _LOG_BYTES:
+        try:
+            if erased or self._log_size() > _LOG_BYTES:
                 self._checkpoint()
             if erased:
                 self._truncate_log()
+        except (OSError, sqlite3.Error):
+            pass  # the commit stands, and a later one tidies up
         self._stop_writing()
+
+    def _log_size(self) -> int:
+        # Not by `stat`: Linux would then give the next write a new time, and sync that too.
+        descriptor = os.open(self._log, os.O_RDONLY)
+        try:
+            return os.lseek(descriptor, 0, os.SEEK_END)
+        finally:
+            os.close(descriptor)
 
     def _checkpoint(self) -> None:
         """Copy the log into the file, so that the next write starts the log again.
