@@ -3,7 +3,7 @@
 import os
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from chatkeep.errors import ConfigError, CorruptDataError
 from chatkeep.plugins import missing_extra
-from chatkeep.store.driver import Commit, Driver, Fault, Frame, Head, Snapshot, Span, Unchanged
+from chatkeep.store.driver import Commit, Driver, Frame, Head, Snapshot, Span, Unchanged
 from chatkeep.store.format import SEALED
 from chatkeep.store.ids import MemoryId, key_of
+from chatkeep.store.layer import Layer
 
 try:
     from cryptography.exceptions import InvalidTag
@@ -96,13 +97,12 @@ def _unreadable(place: tuple[Any, ...], reason: str) -> CorruptDataError:
     return CorruptDataError(f"memory {place[0][:80]!r} cannot be read: {reason}")
 
 
-class EncryptingDriver(Driver):
+class EncryptingDriver(Layer):
     """Seals each head and frame on its way to another driver. Ids and sizes stay visible."""
 
     def __init__(self, inner: Driver, namespace: str, keys: Keyring) -> None:
-        self._inner, self._namespace, self._keys = inner, namespace, keys
-        self.blocking, self.threads = inner.blocking, inner.threads
-        self.capabilities = inner.capabilities
+        super().__init__(inner)
+        self._namespace, self._keys = namespace, keys
 
     def _place_of(self, key: str, head: Head) -> tuple[Any, ...]:
         return key, self._namespace, str(head.revision), head.start, head.end
@@ -116,40 +116,25 @@ class EncryptingDriver(Driver):
         frames = self._opened_frames(key, snapshot.frames)
         return Snapshot(replace(head, meta=meta), frames, snapshot.ttl)
 
-    async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
-        loaded = await self._inner.load(key, known, since)
-        return self._opened(key, loaded) if isinstance(loaded, Snapshot) else loaded
-
-    async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
+    def _sealed(self, key: str, commit: Commit) -> Commit:
         seal, head = self._keys._seal, commit.head
         head = replace(head, meta=seal(head.meta, self._place_of(key, head), as_text=True))
         frames = [(n, seal(data, (key, self._namespace, n))) for n, data in commit.add]
-        outcome = await self._inner.commit(key, replace(commit, head=head, add=frames))
+        return replace(commit, head=head, add=frames)
+
+    async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
+        loaded = await self.inner.load(key, known, since)
+        return self._opened(key, loaded) if isinstance(loaded, Snapshot) else loaded
+
+    async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
+        outcome = await self.inner.commit(key, self._sealed(key, commit))
         return self._opened(key, outcome) if isinstance(outcome, Snapshot) else outcome
 
+    async def commit_all(self, commits: Sequence[tuple[str, Commit]]) -> list[bool]:
+        return await self.inner.commit_all([(key, self._sealed(key, c)) for key, c in commits])
+
     async def frames(self, key: str, span: Span) -> list[Frame]:
-        return self._opened_frames(key, await self._inner.frames(key, span))
-
-    async def open(self) -> None:
-        await self._inner.open()
-
-    async def delete(self, key: str, prefix: str) -> None:
-        await self._inner.delete(key, prefix)
-
-    async def keys(self, cursor: Any) -> tuple[list[str], Any]:
-        return await self._inner.keys(cursor)
-
-    async def purge(self, limit: int) -> int:
-        return await self._inner.purge(limit)
+        return self._opened_frames(key, await self.inner.frames(key, span))
 
     async def describe(self) -> Mapping[str, Any]:
-        return {**await self._inner.describe(), "encrypted": True}
-
-    def schema(self) -> str:
-        return self._inner.schema()
-
-    def classify(self, error: Exception) -> Fault:
-        return self._inner.classify(error)
-
-    async def close(self) -> None:
-        await self._inner.close()
+        return {**await self.inner.describe(), "encrypted": True}

@@ -369,3 +369,25 @@ def test_tasks_that_a_three_method_store_starts_still_take_turns():
     store, tasks = Spawning(), []
     asyncio.run(main())
     assert script(store.inner.get_messages("id")) == "U A A A A A"
+
+
+def test_a_write_reads_first_while_the_cache_is_usually_stale(memory_url):
+    ours, driver = watched_store(memory_url)
+
+    def calls_of_a_turn(store):
+        driver.forget()
+        memory = ChatMemory(store, "id")
+        memory.add(Message.user("question"))
+        memory.prompt()
+        memory.add(Message.assistant("answer"))
+        return driver.calls.copy()
+
+    with ours, open_store(memory_url) as theirs:
+        for _ in range(10):
+            calls_of_a_turn(theirs)
+            shared = calls_of_a_turn(ours)
+        for _ in range(10):
+            alone = calls_of_a_turn(ours)
+        assert len(ours.get_messages("id")) == 60
+    assert shared == ["load", "commit", "load", "commit"]
+    assert alone == ["commit", "load", "commit"]

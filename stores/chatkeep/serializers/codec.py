@@ -43,7 +43,8 @@ class Codec:
         if writer is None:
             raise unknown_name("serializer", serializer, [*_BUILT_IN, *installed(_GROUP)])
         self.name = writer.name
-        self.encode = self.encode_text = writer.encode
+        self.encode = writer.encode
+        self.encode_text: Callable[[dict[str, Any]], bytes] = writer.encode
         if type(writer) is JsonSerializer:
             self.encode_text = writer.encode_text
         self._readers = {writer.name: writer}

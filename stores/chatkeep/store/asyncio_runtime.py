@@ -1,14 +1,11 @@
-"""Waiting on an event loop, and reaching a blocking driver from one."""
+"""Waiting on an event loop."""
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from time import monotonic
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from chatkeep.store.driver import Commit, Driver, Fault, Frame, Snapshot, Span, Unchanged
-from chatkeep.store.runtime import Runtime, Waiter, reset_after_fork, run_blocking
+from chatkeep.store.runtime import Runtime, Waiter
 
 T = TypeVar("T")
 
@@ -68,74 +65,3 @@ class AsyncioRuntime(Runtime):
 
 
 ASYNCIO = AsyncioRuntime()
-
-
-class _QueuedTooLongError(Exception):
-    def __str__(self) -> str:
-        return "every thread of the store stayed busy"
-
-
-class ThreadedDriver(Driver):
-    """Runs each operation of a blocking driver in a bounded pool of threads."""
-
-    blocking = False
-
-    def __init__(self, driver: Driver, timeout: float) -> None:
-        self._driver = driver
-        self._timeout = timeout
-        self.capabilities = driver.capabilities
-        self.reset()
-        reset_after_fork(self)
-
-    def reset(self) -> None:
-        """Start with no threads, as a forked child does."""
-        self._pool = ThreadPoolExecutor(self._driver.threads, "chatkeep")
-
-    def _hop(self, method: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> asyncio.Future[T]:
-        latest_start = monotonic() + self._timeout
-
-        def work() -> T:
-            if monotonic() > latest_start:
-                raise _QueuedTooLongError
-            return run_blocking(method(*args))
-
-        return asyncio.get_running_loop().run_in_executor(self._pool, work)
-
-    async def open(self) -> None:
-        await self._hop(self._driver.open)
-
-    async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
-        return await self._hop(self._driver.load, key, known, since)
-
-    async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
-        return await self._hop(self._driver.commit, key, commit)
-
-    async def frames(self, key: str, span: Span) -> list[Frame]:
-        return await self._hop(self._driver.frames, key, span)
-
-    async def delete(self, key: str, prefix: str) -> None:
-        await self._hop(self._driver.delete, key, prefix)
-
-    async def keys(self, cursor: Any) -> tuple[list[str], Any]:
-        return await self._hop(self._driver.keys, cursor)
-
-    async def purge(self, limit: int) -> int:
-        return await self._hop(self._driver.purge, limit)
-
-    async def describe(self) -> Mapping[str, Any]:
-        return await self._hop(self._driver.describe)
-
-    def schema(self) -> str:
-        return self._driver.schema()
-
-    def classify(self, error: Exception) -> Fault:
-        return (
-            Fault.BUSY if isinstance(error, _QueuedTooLongError) else self._driver.classify(error)
-        )
-
-    async def close(self) -> None:
-        def finish() -> None:
-            self._pool.shutdown()
-            run_blocking(self._driver.close())
-
-        await asyncio.to_thread(finish)

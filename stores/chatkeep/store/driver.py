@@ -8,7 +8,7 @@ suspends; asyncio users reach it through a thread.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, StrEnum, auto
 from typing import Any
 
@@ -106,6 +106,9 @@ class Driver(ABC):
     blocking: bool = True
     #: How many threads asyncio users get for a blocking driver.
     threads: int = 8
+    #: If not 0, how many of asyncio users' loads, and of their commits, go to the driver at once.
+    #: Further ones are gathered for `confirm_all` and `commit_all`.
+    lanes: int = 0
     #: Which of `PROCESSES` and `DURABILITY` hold. The store supplies the other capabilities.
     capabilities: frozenset[Capability] = frozenset()
 
@@ -127,6 +130,17 @@ class Driver(ABC):
         round trip, what `load` gives with `since` at the first number that `commit` would add
         (`head.end - len(add)`). Committing over an expired key erases its remains.
         """
+
+    async def confirm_all(self, revisions: Sequence[tuple[str, str]]) -> list[bool]:
+        """For each key and revision, True only if `load` would give `UNCHANGED`."""
+        return [False] * len(revisions)
+
+    async def commit_all(self, commits: Sequence[tuple[str, Commit]]) -> list[bool]:
+        """For each small commit, True if it was applied durably, or False if not at all.
+
+        Those left go to `commit`. If any may have been applied, an exception must mean `LOST`.
+        """
+        return [False] * len(commits)
 
     @abstractmethod
     async def frames(self, key: str, span: Span) -> list[Frame]:

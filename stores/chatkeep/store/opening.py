@@ -89,9 +89,13 @@ def _assemble(url: object, given: dict[str, Any], runtime: Runtime) -> tuple[Eng
 
         driver = EncryptingDriver(driver, settings.namespace, Keyring(options["encryption_keys"]))
     if settings.asynchronous and driver.blocking:
-        from chatkeep.store.asyncio_runtime import ThreadedDriver
+        from chatkeep.store.threaded import ThreadedDriver
 
         driver = ThreadedDriver(driver, settings.timeout)
+    if settings.asynchronous and driver.lanes:
+        from chatkeep.store.gathering import GatheringDriver
+
+        driver = GatheringDriver(driver)
     link = Link(driver, runtime, rest, timeout)
     return Engine(link, runtime, codec, ttl, cache_bytes), settings.namespace
 

@@ -1,7 +1,7 @@
 """One head document a key. Every change takes effect by one conditional update of it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -11,7 +11,7 @@ from bson import DatetimeMS
 from pymongo.errors import DuplicateKeyError, OperationFailure, PyMongoError
 
 from chatkeep.drivers.clients import Clients
-from chatkeep.drivers.mongodb import faults, layout, names, schema, updates
+from chatkeep.drivers.mongodb import faults, groups, layout, names, schema, updates
 from chatkeep.drivers.mongodb.address import parse_address
 from chatkeep.drivers.mongodb.layout import KEEP, ROOM, VACANT, Extent, Record
 from chatkeep.drivers.mongodb.link import Document, Link
@@ -33,7 +33,6 @@ from chatkeep.store.driver import (
 _PAGE = 1000
 _ATTEMPTS = 8
 _NO_END = 2**63
-_OUTCOME = {"state.revision": 1, "extents": 1}
 _WITHOUT_OVERFLOW = {"archive": {"$exists": False}}
 _HAS_OVERFLOW = {"$ne": [{"$type": "$archive"}, "missing"]}
 
@@ -56,6 +55,7 @@ class MongoDriver(Driver):
 
     capabilities = frozenset({Capability.PROCESSES, Capability.DURABILITY})
     threads = 16
+    lanes = 4
 
     def __init__(self, settings: DriverSettings) -> None:
         address = parse_address(settings.url, settings.timeout)
@@ -142,6 +142,14 @@ class MongoDriver(Driver):
                 return True
         raise faults.ContendedError("other writers kept interrupting the write")
 
+    async def confirm_all(self, revisions: Sequence[tuple[str, str]]) -> list[bool]:
+        wanted = [(self._id(key), revision) for key, revision in revisions]
+        return await groups.confirm(await self._links.get(), self._heads, wanted)
+
+    async def commit_all(self, commits: Sequence[tuple[str, Commit]]) -> list[bool]:
+        wanted = [(self._id(key), commit) for key, commit in commits]
+        return await groups.commit(await self._links.get(), self._heads, wanted)
+
     async def _commit_inline(self, link: Link, id_: str, commit: Commit) -> bool:
         """Commit in one round trip, if the head has room and is the expected one."""
         cost = layout.cost(commit)
@@ -159,18 +167,15 @@ class MongoDriver(Driver):
         try:
             if not commit.drop:
                 return await link.update(self._heads, query, change, **options)
-            head = await link.modify(self._heads, query, change, _OUTCOME, new=True, **options)
+            outcome = updates.OUTCOME
+            head = await link.modify(self._heads, query, change, outcome, new=True, **options)
         except OperationFailure as error:
             if error.code != faults.BAD_VALUE:
                 raise
             return False  # the document has no state, which reading it will report
-        if not head or head.get("state") != [{"revision": commit.head.revision}]:
+        if not updates.shows(head, commit.head.revision):
             return False
-        if "extents" in head:
-            # The commit stands. What is left here is erased when the head is next tidied.
-            with suppress(PyMongoError, CorruptDataError):
-                dead = layout.split(layout.unpack(head["extents"]), commit.drop)[1]
-                await Overflow(link, self._heads, id_).erase(dead)
+        await Overflow(link, self._heads, id_).erase_dropped(head, commit.drop)
         return True
 
     async def _commit_tidying(

@@ -36,12 +36,12 @@ class ContendedError(Exception):
 
 
 class UnfinishedError(Exception):
-    """A key was deleted, but its overflow documents are still there."""
+    """Something was done, but not all: a key's overflow is still there, or a group is in doubt."""
 
 
 def classify(error: Exception) -> Fault:
     """Say what an exception means for the store."""
-    if isinstance(error, errors.WriteConcernError):
+    if isinstance(error, errors.WriteConcernError | UnfinishedError):
         return Fault.LOST  # the primary has the write
     if isinstance(error, errors.OperationFailure):
         if error.code == _ATLAS_REFUSED and "auth" in str(error).lower():

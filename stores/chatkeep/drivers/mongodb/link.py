@@ -98,15 +98,16 @@ class Link:
         found: list[Document] = (await self.run(command))["cursor"]["firstBatch"]
         return found
 
-    async def write(self, command: Document, durable: bool = True) -> Document:
-        """Run a command that writes, and raise for the failures that its reply holds."""
+    async def write(self, command: Document, durable: bool = True, excused: int = 0) -> Document:
+        """Run a command that writes, and raise for its reply's failures, bar the code `excused`."""
         command["writeConcern"] = await self.write_concern() if durable else _UNHURRIED
         reply = await self.run(command)
         if failure := reply.get("writeConcernError"):
             raise errors.WriteConcernError(failure.get("errmsg"), failure.get("code"))
         for failure in reply.get("writeErrors", ()):
             kind = errors.DuplicateKeyError if failure["code"] == 11000 else errors.WriteError
-            raise kind(failure.get("errmsg"), failure["code"])
+            if failure["code"] != excused:
+                raise kind(failure.get("errmsg"), failure["code"])
         return reply
 
     async def update(

@@ -7,15 +7,17 @@ note of the ids concerned, which it removes when it is done, and which `purge` t
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from bson import ObjectId
-from pymongo.errors import DuplicateKeyError
+from pymongo.errors import DuplicateKeyError, PyMongoError
 
 from chatkeep.drivers.mongodb import layout, names, updates
 from chatkeep.drivers.mongodb.layout import Extent, Record
 from chatkeep.drivers.mongodb.link import Document, Link
 from chatkeep.errors import CorruptDataError
+from chatkeep.store.driver import Span
 
 # Ids from the first to the second, both included.
 Range = tuple[bytes, bytes]
@@ -91,6 +93,12 @@ class Overflow:
     async def erase(self, extents: Iterable[Extent]) -> None:
         """Erase documents that no head names, or ever will."""
         await self._erase(self._id(*member) for member in layout.members(extents))
+
+    async def erase_dropped(self, outcome: Document | None, spans: list[Span]) -> None:
+        """Erase what an inline commit dropped. If that fails, the head's next tidying does it."""
+        if spans and outcome and "extents" in outcome:
+            with suppress(PyMongoError, CorruptDataError):
+                await self.erase(layout.split(layout.unpack(outcome["extents"]), spans)[1])
 
     async def _erase(self, ids: Iterable[bytes]) -> None:
         for batch in _batches(ids):

@@ -17,6 +17,13 @@ ALIVE = {"$expr": {"$gte": [_EXPIRY, "$$NOW"]}}
 EXPIRED = {"$expr": {"$lt": [_EXPIRY, "$$NOW"]}}
 #: In milliseconds; null with no expiry.
 TIME_LEFT = {"$subtract": ["$expires", "$$NOW"]}
+#: What is read of a head to learn how a commit went.
+OUTCOME = {"state.revision": 1, "extents": 1}
+
+
+def shows(outcome: Document | None, revision: str) -> bool:
+    """Whether a head, of which `OUTCOME` was read, has this revision."""
+    return outcome is not None and outcome.get("state") == [{"revision": revision}]
 
 
 def after(seconds: float) -> Document:

@@ -106,7 +106,7 @@ class RedisDriver(Driver):
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
         head = commit.head
-        arguments: Command = (
+        arguments: tuple[Any, ...] = (
             commit.expected or "",
             b"" if commit.ttl is None else max(1, ceil(commit.ttl * 1000)),
             b" ".join([b"%d-%d" % span for span in commit.drop]) if commit.drop else b"",

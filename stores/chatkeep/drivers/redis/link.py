@@ -5,7 +5,7 @@ repeats writes, decodes replies, and cannot say whether a failed command was eve
 """
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
@@ -20,6 +20,8 @@ from chatkeep.drivers.clients import awaiter
 from chatkeep.drivers.redis.address import Address
 
 Command = tuple[bytes | str | int, ...]
+
+_pack: Callable[[Any], bytes] = pack_command
 
 _REDIRECTS = 5
 # A connection that answered this recently is used again without the pool, whose checks and
@@ -95,7 +97,7 @@ class Link:
     async def run_on(self, node: Any, commands: Sequence[Command]) -> list[Any]:
         """Send commands in one round trip. An error that the server gave is among the replies."""
         pool = node if self._keeps_warm else self._pool(node)
-        request = b"".join(map(pack_command, commands))
+        request = b"".join(map(_pack, commands))
         pieces = [request] if len(request) <= _PIECE_BYTES else _pieces(request)
         extra = len(request) // _BYTES_A_SECOND
         if not self._native:

@@ -1,6 +1,6 @@
 """The driver's operations, written once for every database, client and kind of waiting."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from math import ceil
 from typing import Any, TypeVar
 
@@ -41,7 +41,7 @@ class SqlDriver(Driver):
     capabilities = frozenset({Capability.PROCESSES, Capability.DURABILITY})
 
     def __init__(self, settings: DriverSettings, source: Source, sql: Statements) -> None:
-        self.blocking, self.threads = source.blocking, source.size
+        self.blocking, self.threads, self.lanes = source.blocking, source.size, sql.lanes
         self._source, self._sql = source, sql
         self._namespace = settings.namespace.encode()
         self._create_schema = settings.create_schema
@@ -52,14 +52,7 @@ class SqlDriver(Driver):
         await self._using(self._ensure_tables)
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
-        wanted = known.encode(_REVISIONS) if known else b""
-        values = {
-            "namespace": self._namespace,
-            "key": key.encode(),
-            "known": wanted,
-            "since": since,
-        }
-        return await self._using(self._load, values)
+        return await self._using(self._load, self._load_values(key, known, since))
 
     async def _load(self, link: Link, values: Values) -> Snapshot | Unchanged | None:
         known, hunch = values["known"], self._unchanged
@@ -73,9 +66,7 @@ class SqlDriver(Driver):
         return _snapshot(rows) if stale else UNCHANGED
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
-        values = self._head_values(key, commit.head, commit.ttl)
-        values["expected"] = values["known"] = (commit.expected or "").encode(_REVISIONS)
-        values["since"] = commit.head.end - len(commit.add)
+        values = self._commit_values(key, commit)
         ordinary = (
             len(commit.add) <= self._sql.frames_at_once
             and len(commit.drop) <= 1
@@ -83,6 +74,24 @@ class SqlDriver(Driver):
         )
         work = self._commit_at_once if ordinary else self._commit_in_steps
         return await self._using(work, commit, values)
+
+    async def confirm_all(self, revisions: Sequence[tuple[str, str]]) -> list[bool]:
+        async def confirm(link: Link) -> list[bool]:
+            return [
+                await link.finds(self._sql.confirm, self._load_values(key, known, 0))
+                for key, known in revisions
+            ]
+
+        return await self._using(confirm)
+
+    async def commit_all(self, commits: Sequence[tuple[str, Commit]]) -> list[bool]:
+        async def transact(link: Link) -> list[bool]:
+            await link.begin(self._sql.begin)
+            done = [await self._apply(link, c, self._commit_values(key, c)) for key, c in commits]
+            await link.commit(self._sql.commit, erased=any(erased for _, erased in done))
+            return [moved for moved, _ in done]
+
+        return await self._using(transact)
 
     async def frames(self, key: str, span: Span) -> list[Frame]:
         values = {"namespace": self._namespace, "key": key.encode()}
@@ -147,6 +156,16 @@ class SqlDriver(Driver):
             await self._source.give(link, sound)
         return result
 
+    def _load_values(self, key: str, known: str | None, since: int) -> Values:
+        wanted = known.encode(_REVISIONS) if known else b""
+        return {"namespace": self._namespace, "key": key.encode(), "known": wanted, "since": since}
+
+    def _commit_values(self, key: str, commit: Commit) -> Values:
+        values = self._head_values(key, commit.head, commit.ttl)
+        values["expected"] = values["known"] = (commit.expected or "").encode(_REVISIONS)
+        values["since"] = commit.head.end - len(commit.add)
+        return values
+
     def _head_values(self, key: str, head: Head, ttl: float | None) -> Values:
         return {
             "namespace": self._namespace,
@@ -195,23 +214,26 @@ class SqlDriver(Driver):
     async def _commit_in_steps(self, link: Link, commit: Commit, values: Values) -> bool | Snapshot:
         sql = self._sql
         await link.begin(sql.begin)
-        replaced = 0
+        moved, erased = await self._apply(link, commit, values)
+        await link.commit(sql.commit, erased=erased)
+        return moved or _refusal(await sql.load(link, values), commit)
+
+    async def _apply(self, link: Link, commit: Commit, values: Values) -> tuple[bool, bool]:
+        """In a transaction. Says whether the head moved, and whether an expired memory went."""
+        sql, replaced = self._sql, 0
         if commit.expected is not None:
             moved = await link.change(sql.move_head, values)
         else:
             replaced = await link.change(sql.erase_expired_head, values)
             if moved := await link.change(sql.create_head, values):
                 await link.change(sql.erase_frames, values)
-        if not moved:
-            await link.commit(sql.commit)
-            return _refusal(await sql.load(link, values), commit)
-        for batch in [commit.add] if len(commit.add) == 1 else frame_batches(commit.add):
-            put_frames(values, batch)
-            await link.change(sql.shaped(sql.add_frames_sql, len(batch)), values)
-        if commit.drop:
-            await self._drop(link, commit.drop, values)
-        await link.commit(sql.commit, erased=replaced > 0)
-        return True
+        if moved:
+            for batch in [commit.add] if len(commit.add) == 1 else frame_batches(commit.add):
+                put_frames(values, batch)
+                await link.change(sql.shaped(sql.add_frames_sql, len(batch)), values)
+            if commit.drop:
+                await self._drop(link, commit.drop, values)
+        return moved > 0, replaced > 0
 
     async def _drop(self, link: Link, spans: list[Span], values: Values) -> None:
         sql = self._sql

@@ -45,6 +45,8 @@ class Statements(ABC):
     by_primary_key = ""
     #: Wraps an INSERT so that it does nothing if the row exists.
     unless_present = "INSERT {} ON CONFLICT DO NOTHING"
+    #: See `Driver.lanes`. Where rows are locked one by one, groups of commits could deadlock.
+    lanes = 0
     #: How many of the two tables exist.
     count_tables_sql: str
 

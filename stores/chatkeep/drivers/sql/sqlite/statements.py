@@ -30,6 +30,7 @@ class SqliteStatements(Statements):
     now = "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
     greatest = "MAX"
     for_update = ""
+    lanes = 1
     count_tables_sql = "SELECT COUNT(*) FROM sqlite_master WHERE name IN ('{heads}', '{frames}')"
 
     def begin_sql(self) -> list[str]:
