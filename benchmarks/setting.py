@@ -65,7 +65,8 @@ class Setting:
                 return
             off = self.redis_fsync == "off"
             persistence = ["--appendonly", "no"] if off else ["--appendfsync", self.redis_fsync]
-            args = persistence if backend == "redis" else []
+            # PyMySQL takes up TLS where it is offered, and aiomysql does not.
+            args = {"redis": persistence, "mysql": ["--tls-version="]}.get(backend, [])
             server = provide(backend, args=args, source=self.source, progress=lambda _: None)
             yield Place(backend, stack.enter_context(server).url, folder)
 

@@ -28,7 +28,7 @@ def imports(setting):
     """Import times, without the interpreter's own start, and the whole of `chatkeep --help`."""
     times = defaultdict(list)
     for _ in range(setting.sizes.rounds + 1):
-        for statement in ("import chatkeep", _PEER):
+        for statement in ("import chatkeep", "from chatkeep import *", _PEER):
             timed = f"from time import perf_counter as t; at = t(); {statement}; print(t() - at)"
             times[statement].append(float(_run(sys.executable, "-c", timed)))
         started = perf_counter()

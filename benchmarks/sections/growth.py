@@ -1,5 +1,6 @@
 """A turn in something large, interleaved with a turn in something small."""
 
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -10,7 +11,19 @@ from zlib import crc32
 import numpy
 
 from benchmarks.setting import Record
-from chatkeep import ChatMemory, Image, Message, MessageWindow, Text, VectorRecall, open_store
+from chatkeep import (
+    ChatMemory,
+    Image,
+    Message,
+    MessageWindow,
+    Text,
+    VectorRecall,
+    dialects,
+    open_store,
+)
+from chatkeep.store.ledger import Edit
+from chatkeep.store.runtime import run_blocking
+from chatkeep.store.state import ABSENT
 from chatkeep_conformance.compare.timing import Timing
 from chatkeep_conformance.compare.workload import WINDOW, invented_turns, items_of, take_turn
 
@@ -29,7 +42,7 @@ def growth(setting):
 
 
 def million(setting):
-    """A turn among a million memories. Writing them takes up to half an hour a backend."""
+    """A turn among a million memories. Writing them takes some minutes a backend."""
     for backend in setting.backends:
         yield from _among("million", setting, backend, setting.sizes.million)
 
@@ -80,16 +93,25 @@ def _among(section, setting, backend, count):
         open_store(empty.url) as few,
         open_store(crowded.url) as many,
     ):
-
-        def crowd(first, step=8):
-            for number, turn in zip(range(first, count, step), invented_turns(first), strict=False):
-                ChatMemory(many, f"other-{number}", WINDOW, history=True).add(*items_of([turn]))
-
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(crowd, range(8)))
-        small, large = (_turn(_filled(store, "one", WINDOW, 200)) for store in (few, many))
+        _crowd(many.engine, count)
+        chat = str(uuid.uuid4())
+        small, large = (_turn(_filled(store, chat, WINDOW, 200)) for store in (few, many))
         case = f"turn, among {count:,} memories against 1"
         return _pair(section, backend, case, small, large, setting.sizes.pairs)
+
+
+def _crowd(engine, count):
+    """Give the driver one conversation's first commit under each id, which is the quickest way."""
+    messages = dialects.load("openai_chat", items_of([next(invented_turns())]))
+    commit, _ = engine.draft(ABSENT).apply(Edit(messages, history=True)).finish()
+
+    def write(first, step=8):
+        for _ in range(first, count, step):
+            if run_blocking(engine.link.driver.commit(str(uuid.uuid4()), commit)) is not True:
+                raise RuntimeError("a new memory was refused")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(8)))
 
 
 def _filled(store, chat, policy, messages):

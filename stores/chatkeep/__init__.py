@@ -1,105 +1,20 @@
 """chatkeep keeps LLM conversations: one contract, any database, prompts that are fit to send."""
 
-from chatkeep import aio, dialects, serializers
-from chatkeep.config import Config, load_config
-from chatkeep.errors import (
-    ChatkeepError,
-    ConfigError,
-    ConflictError,
-    CorruptDataError,
-    InvalidInputError,
-    LimitError,
-    OutcomeUnknownError,
-    PendingToolCallsError,
-    UnavailableError,
-    WindowOverflowError,
-)
-from chatkeep.memory.chat_memory import ChatMemory
-from chatkeep.memory.policies import (
-    AllOf,
-    MessageWindow,
-    Policy,
-    Summary,
-    SummaryBuffer,
-    TimeWindow,
-    TokenWindow,
-    TurnWindow,
-    VectorRecall,
-    Window,
-)
-from chatkeep.memory.tokens import estimate_tokens
-from chatkeep.memory.turns import Unit
-from chatkeep.messages import Message
-from chatkeep.parts import (
-    Audio,
-    File,
-    Image,
-    Opaque,
-    Part,
-    Reasoning,
-    Text,
-    ToolCall,
-    ToolResult,
-    Video,
-)
-from chatkeep.serializers import Serializer
-from chatkeep.store.backup import Backup
-from chatkeep.store.builtin import Health, Store, Stored
-from chatkeep.store.contract import ChatMemoryStore
-from chatkeep.store.driver import Capability, Driver
-from chatkeep.store.ids import MemoryId
-from chatkeep.store.opening import open_store
-from chatkeep.store.transcript import Page
+TYPE_CHECKING = False  # not from `typing`, which takes longer to import than this package does
+if TYPE_CHECKING:
+    from chatkeep.public import *  # noqa: F403
+else:
 
-__all__ = [
-    "AllOf",
-    "Audio",
-    "Backup",
-    "Capability",
-    "ChatMemory",
-    "ChatMemoryStore",
-    "ChatkeepError",
-    "Config",
-    "ConfigError",
-    "ConflictError",
-    "CorruptDataError",
-    "Driver",
-    "File",
-    "Health",
-    "Image",
-    "InvalidInputError",
-    "LimitError",
-    "MemoryId",
-    "Message",
-    "MessageWindow",
-    "Opaque",
-    "OutcomeUnknownError",
-    "Page",
-    "Part",
-    "PendingToolCallsError",
-    "Policy",
-    "Reasoning",
-    "Serializer",
-    "Store",
-    "Stored",
-    "Summary",
-    "SummaryBuffer",
-    "Text",
-    "TimeWindow",
-    "TokenWindow",
-    "ToolCall",
-    "ToolResult",
-    "TurnWindow",
-    "UnavailableError",
-    "Unit",
-    "VectorRecall",
-    "Video",
-    "Window",
-    "WindowOverflowError",
-    "aio",
-    "dialects",
-    "estimate_tokens",
-    "load_config",
-    "open_store",
-    "serializers",
-]
+    def __getattr__(name):
+        from importlib import import_module, util
+
+        # A module is imported alone, since those inside the package import one another this way.
+        if name.islower() and name.isalpha() and util.find_spec(f"chatkeep.{name}"):
+            return import_module(f"chatkeep.{name}")
+        public = import_module("chatkeep.public")
+        if name != "__all__" and name not in public.__all__:
+            raise AttributeError(f"module 'chatkeep' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(public, name))
+
+    def __dir__():
+        return __getattr__("__all__")

@@ -52,6 +52,8 @@ class FrozenList(list[Any]):
 
 
 EMPTY = FrozenDict()
+_SEQUENCES = (tuple, FrozenList, list)
+_BYTES_PER_KEY = 80
 
 
 def thaw(value: Any) -> Any:
@@ -72,30 +74,31 @@ def text_footprint(text: str) -> int:
     return text.__sizeof__() + (0 if text.isascii() else 4 * len(text))
 
 
-def _bytes_footprint(data: bytes) -> int:
-    return data.__sizeof__() + len(data) * 4 // 3  # a prompt keeps media in base64 too
-
-
 def footprint_of(value: Any) -> int:
     """A high estimate of the bytes that plain data or parts take in memory."""
-    total, pending, seen = 0, [value], set()
+    total, pending = 0, [value]
+    texts: dict[int, Any] = {}  # by identity, since a part shares its text with its body
     for item in pending:
-        if type(item) is str or type(item) is bytes:
-            if id(item) not in seen:  # a part shares its text with the body that it came from
-                seen.add(id(item))
-                total += _bytes_footprint(item) if isinstance(item, bytes) else text_footprint(item)
-        elif isinstance(item, dict):
-            total += 2 * item.__sizeof__()  # a prompt keeps a copy of each container
-            pending += item
+        kind = type(item)
+        if kind is str:
+            texts[id(item)] = item
+        elif kind is FrozenDict or kind is dict:
+            # A prompt keeps a copy of each container.
+            total += 2 * item.__sizeof__() + _BYTES_PER_KEY * len(item) + 4 * len("".join(item))
             pending += item.values()
-        elif isinstance(item, list | tuple):
+        elif kind in _SEQUENCES:
             total += 2 * item.__sizeof__()
             pending += item
+        elif item is None or kind is bool:
+            continue
+        elif kind is bytes:
+            total += item.__sizeof__() + len(item) * 4 // 3  # a prompt keeps media in base64 too
         elif isinstance(item, Struct):
-            pending.append(astuple(item))
+            total += 2 * item.__sizeof__()
+            pending += astuple(item)
         else:
             total += item.__sizeof__()
-    return total
+    return total + sum(map(text_footprint, texts.values()))
 
 
 class _BadValueError(Exception):
@@ -174,8 +177,8 @@ class Freezer:
                 raise _BadValueError(f"has a key of type {type(key).__name__}; keys must be text")
             try:
                 name = key if _is_label(key) else self._text(key)
-                is_label = key in _LABELS and _is_label(item)
-                frozen[name] = item if is_label else self._freeze(item, depth + 1)
+                as_it_is = item is None or (key in _LABELS and _is_label(item))
+                frozen[name] = item if as_it_is else self._freeze(item, depth + 1)
             except _BadValueError as bad:
                 bad.path = f"[{key[:_LONGEST_LABEL]!r}]{bad.path}"
                 raise

@@ -4,6 +4,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from chatkeep import (
     ChatMemory,
@@ -139,6 +140,22 @@ def test_time_window_has_no_floor_but_the_system_message(any_store):
     memory = ChatMemory(any_store, "id", TimeWindow(timedelta(minutes=10)) & MessageWindow(9))
     assert script(memory.messages()) == "S"
     assert script(add_each(memory, "U3").store.get_messages("id")) == "S U3"
+
+
+def test_a_time_window_takes_the_rest_of_a_turn_that_another_policy_has_cut(store):
+    long_ago = datetime.now(UTC) - timedelta(hours=1)
+    old = [replace(message, created_at=long_ago) for message in chat("A0 C(a) T(a) C(b) T(b)")]
+    ChatMemory(store, "id", MessageWindow(4) & TimeWindow(60)).add(*old)
+    assert store.get_messages("id") == []
+
+
+def test_a_time_window_passes_over_a_younger_turn(store):
+    long_ago = datetime.now(UTC) - timedelta(hours=1)
+    messages = chat("U1 A1 U2 A2 U3 A3 U4")
+    for at in (0, 1, 2, 4, 5):
+        messages[at] = replace(messages[at], created_at=long_ago)
+    ChatMemory(store, "id", TimeWindow(60)).add(*messages)
+    assert script(store.get_messages("id")) == "U2 A2 U4"
 
 
 @pytest.mark.parametrize(("tokens", "window"), [(99, "U2 A2 U3 A3"), (30, "U3 A3")])

@@ -12,6 +12,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
+import chatkeep
 from chatkeep import (
     ChatMemory,
     ConfigError,
@@ -256,9 +257,19 @@ def test_a_missing_client_names_its_extra(url, client, extra, tmp_path):
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, chatkeep; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"sqlalchemy", "asyncio", "numpy", "typer", "rich", "redis", "pymongo"}
+    def loaded_by(statement):
+        code = f"import sys; {statement}; print(*sys.modules)"
+        return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+    assert loaded_by("import chatkeep") - loaded_by("pass") == {"chatkeep"}
+    heavy = {"sqlalchemy", "asyncio", "numpy", "typer", "rich", "redis", "pymongo", "pickle"}
+    assert loaded_by("from chatkeep import *") & {*heavy, "msgspec"} == {"msgspec"}
+
+
+def test_the_package_shows_its_names_and_no_others():
+    assert {"ChatMemory", "aio", "open_store"} <= set(dir(chatkeep))
+    assert all(hasattr(chatkeep, name) for name in chatkeep.__all__)
+    assert not any(hasattr(chatkeep, name) for name in ("Engine", "nothing", "__main__", "a.b"))
 
 
 @pytest.mark.parametrize("place", ["user:{}@host/db", "host/db?password={}"])

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from hashlib import blake2b
 
 from chatkeep.parts import ToolCall
 
@@ -30,5 +29,7 @@ class CallIds:
 
     def _invent(self, seed: str) -> str:
         self._attempts[seed] += 1
+        from hashlib import blake2b  # slow to import, and seldom needed
+
         digest = blake2b(f"{self._attempts[seed]}:{seed}".encode(), digest_size=9).digest()
         return "".join(_DIGITS[byte % len(_DIGITS)] for byte in digest)

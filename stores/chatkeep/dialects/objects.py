@@ -1,8 +1,9 @@
 """SDK objects as plain data. No SDK is imported: an object's own class says what it is."""
 
+import os
 import sys
 from collections import deque
-from pathlib import PurePath
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -32,8 +33,8 @@ def _json_form(value: Any) -> Any:
         return plain
     if isinstance(value, list | tuple | set | frozenset | deque):
         return [_json_form(item) for item in value]
-    if isinstance(value, PurePath):
-        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):  # scores and embeddings
         return _json_form(value.tolist())
     try:
@@ -42,8 +43,16 @@ def _json_form(value: Any) -> Any:
         return value
 
 
+@lru_cache(maxsize=256)
+def _ancestry(kind: type) -> tuple[set[tuple[str, str]], set[str]]:
+    """The package and name of each class that `kind` derives from, and the packages alone."""
+    classes = {(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__}
+    return classes, {package for package, _ in classes}
+
+
 def _dump(value: Any) -> Any:
-    classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(value).__mro__}
+    kind: type = type(value)
+    classes, packages = _ancestry(kind)
     if ("pydantic_ai", "ModelRequest") in classes or ("pydantic_ai", "ModelResponse") in classes:
         adapter = sys.modules["pydantic_ai.messages"].ModelMessagesTypeAdapter
         return adapter.dump_python([value], mode="json")[0]
@@ -55,7 +64,6 @@ def _dump(value: Any) -> Any:
         return {"type": value.type, "data": _json_form(value.model_dump())}
     if ("llama_index", "ChatResponse") in classes:
         return value.message
-    packages = {package for package, _ in classes}
     if "llama_index" in packages:
         return value.model_dump(mode="json")
     if "google" in packages:
@@ -70,6 +78,6 @@ def _dump(value: Any) -> Any:
     if isinstance(plain, dict):
         # Some SDKs give these a default, so they count as unset.
         for key in ("role", "type"):
-            if key not in plain and isinstance(label := getattr(value, key, None), str):
+            if key not in plain and isinstance(label := vars(value).get(key), str):
                 plain[key] = label
     return plain

@@ -208,9 +208,6 @@ class _Bounded(Policy):
         return window.steps
 
 
-_KNOWN_TO_KEEP_THE_RULES = (_Bounded.evict, AllOf.evict)
-
-
 class MessageWindow(_Bounded):
     """At most `limit` messages. Once over it, evicts down to `keep`, if that is given."""
 
@@ -268,13 +265,23 @@ class TimeWindow(Policy):
     def evict(self, window: Window) -> Iterable[Unit]:
         oldest = datetime.now(UTC) - self.age
 
-        def too_old(unit: Unit) -> bool:
-            return all(message.created_at < oldest for message in unit.messages)
+        def count_old(messages: Sequence[Message]) -> int:
+            return len([m for m in messages if m.created_at < oldest and not is_pinned(m)])
 
-        gone = [turn for turn in window.turns if too_old(turn)]
-        if window.floor.messages and all(map(too_old, (*window.steps, window.floor))):
-            gone.append(window.floor)
+        # Turns are worked out only as far as the last old message.
+        unseen, gone = count_old(window.messages), []
+        for turn in window.oldest_turns() if unseen else ():
+            if (old := count_old(turn.messages)) == len(turn.messages):
+                gone.append(turn)
+            if not (unseen := unseen - old):
+                break
+        newest = [*window.steps, window.floor] if unseen else []
+        if unseen == sum(len(unit.messages) for unit in newest):
+            gone += newest
         return gone
+
+
+_KNOWN_TO_KEEP_THE_RULES = (_Bounded.evict, AllOf.evict, TimeWindow.evict)
 
 
 class Summarizing(Policy):

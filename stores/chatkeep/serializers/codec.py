@@ -7,21 +7,30 @@ from typing import Any, TypeVar
 from chatkeep.errors import ChatkeepError, ConfigError, CorruptDataError
 from chatkeep.plugins import installed, load_plugin, unknown_name
 from chatkeep.serializers.base import Serializer
-from chatkeep.serializers.formats import JsonSerializer, MsgpackSerializer, PickleSerializer
+from chatkeep.serializers.formats import JsonSerializer, MsgpackSerializer
 
 T = TypeVar("T")
 
 NAME_PATTERN = "[a-z0-9_-]{1,32}"
 _GROUP = "chatkeep.serializers"
-_BUILT_IN: dict[str, Serializer] = {
-    serializer.name: serializer
-    for serializer in (JsonSerializer(), MsgpackSerializer(), PickleSerializer())
+
+
+def _pickle() -> Serializer:
+    from chatkeep.serializers.pickling import PickleSerializer  # pickle is slow to import
+
+    return PickleSerializer()
+
+
+_BUILT_IN: dict[str, Callable[[], Serializer]] = {
+    "json": JsonSerializer,
+    "msgpack": MsgpackSerializer,
+    "pickle": _pickle,
 }
 
 
 def _find(name: str) -> Serializer | None:
     if name in _BUILT_IN:
-        return _BUILT_IN[name]
+        return _BUILT_IN[name]()
     factory = load_plugin(_GROUP, name)
     return _checked(factory()) if factory else None
 

@@ -1,9 +1,7 @@
-"""The built-in serializers."""
+"""The JSON and MessagePack serializers."""
 
-import io
-import pickle
 from base64 import b64decode
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
@@ -95,59 +93,3 @@ class MsgpackSerializer(Serializer):
 
     def decode(self, data: bytes) -> dict[str, Any]:
         return self._decode(data)
-
-
-# All that plain data needs. The rest can name code to run, or crash the reader without any.
-_PLAIN_OPCODES = frozenset(
-    [
-        "PROTO",
-        "FRAME",
-        "STOP",
-        "MARK",
-        "MEMOIZE",
-        "BINGET",
-        "LONG_BINGET",
-        "EMPTY_DICT",
-        "EMPTY_LIST",
-        "SETITEM",
-        "SETITEMS",
-        "APPEND",
-        "APPENDS",
-        "NONE",
-        "NEWTRUE",
-        "NEWFALSE",
-        "BININT",
-        "BININT1",
-        "BININT2",
-        "LONG1",
-        "LONG4",
-        "BINFLOAT",
-        "SHORT_BINUNICODE",
-        "BINUNICODE",
-        "SHORT_BINBYTES",
-        "BINBYTES",
-    ]
-)
-
-
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError("the pickle names a class or function; none is allowed")
-
-
-class PickleSerializer(Serializer):
-    """Pickle of plain data. Reading loads no class and calls nothing."""
-
-    name = "pickle"
-    read_by_any_store = False
-
-    def encode(self, record: dict[str, Any]) -> bytes:
-        return pickle.dumps(record, protocol=5)
-
-    def decode(self, data: bytes) -> dict[str, Any]:
-        from pickletools import genops  # slow to import
-
-        if not _PLAIN_OPCODES.issuperset(opcode.name for opcode, _, _ in genops(data)):
-            raise pickle.UnpicklingError("the pickle holds more than plain data")
-        record: dict[str, Any] = _PlainUnpickler(io.BytesIO(data)).load()
-        return record

@@ -1,8 +1,8 @@
 """The store's link to its driver: opening, trying again, and turning exceptions into our errors."""
 
 import logging
+import os
 from collections.abc import Awaitable, Callable
-from random import SystemRandom
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -21,8 +21,11 @@ log = logging.getLogger("chatkeep.store")
 _PATIENCE_AT_FIRST = 1.0
 _LONGEST_PAUSE = 0.5
 _ERRORS = {Fault.CONFIG: ConfigError, Fault.CORRUPT: CorruptDataError}
-# Not the shared generator, which apps seed and forked workers inherit.
-jitter = SystemRandom().random
+
+
+def jitter() -> float:
+    """From 0 to 1. Not from the shared generator, which apps seed and forked workers inherit."""
+    return os.urandom(1)[0] / 256
 
 
 def wait_limit(timeout: float) -> float:

@@ -1,0 +1,105 @@
+"""The names that `chatkeep` offers. The package imports this when one of them is first used."""
+
+from chatkeep import aio, dialects, serializers
+from chatkeep.config import Config, load_config
+from chatkeep.errors import (
+    ChatkeepError,
+    ConfigError,
+    ConflictError,
+    CorruptDataError,
+    InvalidInputError,
+    LimitError,
+    OutcomeUnknownError,
+    PendingToolCallsError,
+    UnavailableError,
+    WindowOverflowError,
+)
+from chatkeep.memory.chat_memory import ChatMemory
+from chatkeep.memory.policies import (
+    AllOf,
+    MessageWindow,
+    Policy,
+    Summary,
+    SummaryBuffer,
+    TimeWindow,
+    TokenWindow,
+    TurnWindow,
+    VectorRecall,
+    Window,
+)
+from chatkeep.memory.tokens import estimate_tokens
+from chatkeep.memory.turns import Unit
+from chatkeep.messages import Message
+from chatkeep.parts import (
+    Audio,
+    File,
+    Image,
+    Opaque,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Video,
+)
+from chatkeep.serializers import Serializer
+from chatkeep.store.backup import Backup
+from chatkeep.store.builtin import Health, Store, Stored
+from chatkeep.store.contract import ChatMemoryStore
+from chatkeep.store.driver import Capability, Driver
+from chatkeep.store.ids import MemoryId
+from chatkeep.store.opening import open_store
+from chatkeep.store.transcript import Page
+
+__all__ = [
+    "AllOf",
+    "Audio",
+    "Backup",
+    "Capability",
+    "ChatMemory",
+    "ChatMemoryStore",
+    "ChatkeepError",
+    "Config",
+    "ConfigError",
+    "ConflictError",
+    "CorruptDataError",
+    "Driver",
+    "File",
+    "Health",
+    "Image",
+    "InvalidInputError",
+    "LimitError",
+    "MemoryId",
+    "Message",
+    "MessageWindow",
+    "Opaque",
+    "OutcomeUnknownError",
+    "Page",
+    "Part",
+    "PendingToolCallsError",
+    "Policy",
+    "Reasoning",
+    "Serializer",
+    "Store",
+    "Stored",
+    "Summary",
+    "SummaryBuffer",
+    "Text",
+    "TimeWindow",
+    "TokenWindow",
+    "ToolCall",
+    "ToolResult",
+    "TurnWindow",
+    "UnavailableError",
+    "Unit",
+    "VectorRecall",
+    "Video",
+    "Window",
+    "WindowOverflowError",
+    "aio",
+    "dialects",
+    "estimate_tokens",
+    "load_config",
+    "open_store",
+    "serializers",
+]
