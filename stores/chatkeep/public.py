@@ -25,10 +25,10 @@ from chatkeep.memory.policies import (
     TokenWindow,
     TurnWindow,
     VectorRecall,
-    Window,
 )
 from chatkeep.memory.tokens import estimate_tokens
 from chatkeep.memory.turns import Unit
+from chatkeep.memory.window import Window
 from chatkeep.messages import Message
 from chatkeep.parts import (
     Audio,

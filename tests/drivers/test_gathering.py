@@ -108,6 +108,18 @@ def test_a_stale_cache_in_a_group_loses_nothing(url):
 
 
 @gathering
+def test_groups_that_race_for_the_same_memories_land_once_each(url):
+    async def run():
+        async with aio.open_store(url) as first, aio.open_store(url) as second:
+            for number in range(5):
+                await asyncio.gather(say(first, f"a{number}"), say(second, f"b{number}"))
+
+    asyncio.run(run())
+    for id_ in IDS:
+        assert sorted(said(url, [id_])) == [f"{who}{n}" for who in "ab" for n in range(5)]
+
+
+@gathering
 def test_a_damaged_memory_fails_alone(url, backend):
     def damage(key):
         if backend == "sqlite":  # a frame where the next one belongs

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from chatkeep import dialects
-from chatkeep.memory.policies import Policy, Window, chosen_by
+from chatkeep.memory.policies import Policy, chosen_by
 from chatkeep.memory.turns import Unit, is_pinned
+from chatkeep.memory.window import Window
 from chatkeep.messages import RESPONSE, RESULTS, SUMMARY, SYSTEM, TRAITS, Message
 from chatkeep.parts import Text
 from chatkeep.store.ledger import Edit, View, cut_after

@@ -5,8 +5,9 @@ from typing import Any
 
 from chatkeep.errors import ConfigError
 from chatkeep.memory.eviction import Arrangement, system_parts
-from chatkeep.memory.policies import Policy, Summarizer, Window, chosen_by
+from chatkeep.memory.policies import Policy, Summarizer, chosen_by
 from chatkeep.memory.turns import Unit, lay_out
+from chatkeep.memory.window import Window
 from chatkeep.messages import SYSTEM, Message
 from chatkeep.store.ledger import Edit, Ledger, View
 

@@ -136,15 +136,14 @@ def _pieces(data: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 _FRAME = re.compile(
-    rb"([0-9a-f]{8}) ([umdve]) ([1-9]\d{0,5})/([1-9]\d{0,5}) ([0-9a-f]{8}) (%s) "
-    % NAME_PATTERN.encode()
+    rb"([0-9a-f]{8}) ([umdve] [1-9]\d{0,5}/[1-9]\d{0,5} ([0-9a-f]{8}) %s) " % NAME_PATTERN.encode()
 )
 
 
 def stamp_in(frame: bytes) -> str | None:
     """The stamp of the commit that wrote a frame."""
     header = _FRAME.match(frame)
-    return header[5].decode() if header else None
+    return header[3].decode() if header else None
 
 
 class Assembler:
@@ -156,22 +155,24 @@ class Assembler:
 
     def add(self, number: int, frame: bytes) -> tuple[Slot, bytes] | None:
         """Take one frame, and return its record if that is now whole."""
-        header = _FRAME.match(frame) if isinstance(frame, bytes | memoryview) else None
+        header = _FRAME.match(frame) if isinstance(frame, (bytes, memoryview)) else None
         if not header or int(header[1], 16) != _frame_checksum(self._lineage, number, frame[9:]):
             raise CorruptDataError(f"frame {number} is damaged")
-        kind, index, count = header[2].decode(), int(header[3]), int(header[4])
+        kind, piece, stamp, serializer = header[2].decode().split()
+        data = bytes(frame[header.end() :])
+        if piece == "1/1":
+            return Slot(number, number + 1, kind, serializer, stamp), data
+        index, count = map(int, piece.split("/"))
         if index > count:
             raise CorruptDataError(f"frame {number} is damaged")
         first = number - index + 1
-        data = bytes(frame[header.end() :])
-        if count > 1:
-            pieces = self.unfinished.setdefault((first, count, kind), {})
-            pieces[index] = data
-            if len(pieces) < count:
-                return None
-            del self.unfinished[first, count, kind]
-            data = b"".join(pieces[index] for index in sorted(pieces))
-        return Slot(first, first + count, kind, header[6].decode(), header[5].decode()), data
+        pieces = self.unfinished.setdefault((first, count, kind), {})
+        pieces[index] = data
+        if len(pieces) < count:
+            return None
+        del self.unfinished[first, count, kind]
+        data = b"".join(pieces[index] for index in sorted(pieces))
+        return Slot(first, first + count, kind, serializer, stamp), data
 
 
 def spans_of(slots: Iterable[Slot], before: Iterable[Span] = ()) -> list[Span]:

@@ -95,10 +95,9 @@ class Reader:
                 if number not in frames:
                     raise CorruptDataError(f"frame {number} is missing")
                 if record := assembler.add(number, frames.pop(number)):
-                    slots.append(record[0])
-                    messages.append(
-                        self._codec.decode(record[0].serializer, record[1], from_record)
-                    )
+                    slot, data = record
+                    slots.append(slot)
+                    messages.append(self._codec.decode(slot.serializer, data, from_record))
                 number += 1
         if assembler.unfinished:
             raise CorruptDataError("a message is cut short")
