@@ -32,7 +32,7 @@ FRAGMENT = 8  # one of several items that together are one response
 CALLS = 16
 RESULTS = 32
 SUMMARY = 64
-# With `map`, goes over a window many times faster than a loop does.
+# For `map`, which goes over a window with no Python step for each message.
 TRAITS = attrgetter("traits")
 _TRAITS_OF_TEXT = {"system": SYSTEM, "user": STARTS_TURN, "assistant": RESPONSE}
 # Given as `traits` by a maker that has checked every field, and sets the real ones next.

@@ -31,7 +31,7 @@ class Clients(Generic[T]):
         self, make: Callable[[], T], close: Callable[[T], Awaitable[None]], native: bool
     ) -> None:
         self._make, self._close = make, close
-        self._scope: Callable[[], Any] = type(None)
+        self._scope: Callable[[], Any] = lambda: None
         if native:
             import asyncio
 
@@ -43,11 +43,6 @@ class Clients(Generic[T]):
         """Start afresh in a forked child."""
         _INHERITED.append(self._open)
         self._open = {}
-
-    def ready(self) -> T | None:
-        """What `get` would return, if that is made already."""
-        entry = self._open.get(self._scope())
-        return entry[0] if entry else None
 
     async def get(self) -> T:
         """The client for the caller's process and loop."""

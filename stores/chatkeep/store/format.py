@@ -51,11 +51,9 @@ class Slot(msgspec.Struct, frozen=True, order=True, gc=False):
     stamp: str  # of the commit that wrote it
 
 
-def new_revision(previous: str) -> tuple[str, str, str]:
-    """The lineage, the stamp and the whole of a random revision that follows `previous`."""
-    digits = os.urandom(16).hex()
-    lineage = (previous or digits)[:16]
-    return lineage, digits[-STAMP_DIGITS:], lineage + digits[16:]
+def new_revision(previous: str) -> str:
+    """A random revision, of the same lineage as `previous` if there is one."""
+    return lineage_of(previous) + os.urandom(8).hex() if previous else os.urandom(16).hex()
 
 
 def lineage_of(revision: str) -> str:

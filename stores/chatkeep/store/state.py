@@ -16,11 +16,13 @@ from chatkeep.store.format import (
     TURN_START,
     Meta,
     Slot,
+    lineage_of,
     new_revision,
     pack_frames,
     pack_head,
     spans_of,
     spans_without,
+    stamp_of,
 )
 from chatkeep.store.ledger import Edit, View
 
@@ -62,8 +64,8 @@ class Draft:
         self.history = base.meta.history
         self.archived = base.meta.archived
         self._codec = codec
-        self._lineage, self._stamp, self._revision = new_revision(base.revision)
-        self._end = base.end
+        self._revision = revision = new_revision(base.revision)
+        self._lineage, self._stamp = lineage_of(revision), stamp_of(revision)
         self._frames: list[Frame] = []
         self._dropped: list[Slot] = []
 
@@ -81,11 +83,10 @@ class Draft:
         )
 
     def _write(self, kind: str, data: bytes) -> Slot:
-        first, name = self._end, self._codec.name
+        first, name = self.base.end + len(self._frames), self._codec.name
         frames = pack_frames(self._lineage, self._stamp, first, kind, name, data)
         self._frames += frames
-        self._end = first + len(frames)
-        return Slot(first, self._end, kind, name, self._stamp)
+        return Slot(first, first + len(frames), kind, name, self._stamp)
 
     def erase(self, slots: Iterable[Slot]) -> None:
         """Remove stored records."""
@@ -100,7 +101,7 @@ class Draft:
         base, new = self.base, (*edit.added, *edit.derived)
         self.cut = edit.cut
         self.history = self.history or edit.history
-        self.messages = edit.select([*base.messages, *new])
+        self.messages = edit.window(base.messages)
         slots: list[Any] = base.slots.copy()
         stored = len(slots)
         gone: Collection[int] = edit.gap
@@ -132,7 +133,8 @@ class Draft:
 
     def finish(self) -> tuple[Commit, State]:
         """The commit to send, and the state that it leads to."""
-        base, revision, end, history = self.base, self._revision, self._end, self.history
+        base, revision, history = self.base, self._revision, self.history
+        end = base.end + len(self._frames)
         window = self._window or spans_of(self.slots)
         stamps = self._stamp + base.meta.stamps[:_EARLIER_STAMP_DIGITS]
         edits, drop = base.meta.edits, []

@@ -113,7 +113,7 @@ class MongoDriver(Driver):
         raise faults.ContendedError("the memory kept changing while it was read")
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
-        link, id_ = self._links.ready() or await self._links.get(), self._id(key)
+        link, id_ = await self._links.get(), self._id(key)
         reply = await self._fetch(link, id_, known)
         if reply is None or (reply["left"] or 0) < 0:
             return None
@@ -128,7 +128,7 @@ class MongoDriver(Driver):
         return snapshot.frames if snapshot else []
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
-        link, id_ = self._links.ready() or await self._links.get(), self._id(key)
+        link, id_ = await self._links.get(), self._id(key)
         for _ in range(_ATTEMPTS):
             if await self._commit_inline(link, id_, commit):
                 return True

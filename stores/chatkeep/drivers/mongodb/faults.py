@@ -42,7 +42,7 @@ class UnfinishedError(Exception):
 def classify(error: Exception) -> Fault:
     """Say what an exception means for the store."""
     if isinstance(error, errors.WriteConcernError | UnfinishedError):
-        return Fault.LOST  # the primary has the write
+        return Fault.LOST  # the primary has the write, or part of it
     if isinstance(error, errors.OperationFailure):
         if error.code == _ATLAS_REFUSED and "auth" in str(error).lower():
             return Fault.CONFIG

@@ -69,8 +69,6 @@ class Link:
 
     async def run(self, command: Document) -> Document:
         """Run any command, and return its reply."""
-        if not (self._native or self._borrowed):
-            return cast(Document, self._database.command(command))
         # A caller's own client may have been made with no timeout.
         with pymongo.timeout(self._timeout) if self._borrowed else nullcontext():
             pending = self._database.command(command)

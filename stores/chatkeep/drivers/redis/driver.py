@@ -73,7 +73,7 @@ class RedisDriver(Driver):
     async def _call(
         self, script: scripts.Script, key: str, arguments: Command, writes: bool = False
     ) -> Any:
-        link = self._links.ready() or await self._links.get()
+        link = await self._links.get()
         name = self._prefix + _RESERVED.sub(_escape, key).encode()
         after = (self._confirm,) if writes and self._replicas else ()
         replies = await link.run(name, ((b"EVALSHA", script.sha, 1, name, *arguments), *after))

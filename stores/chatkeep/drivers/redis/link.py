@@ -96,7 +96,7 @@ class Link:
 
     async def run_on(self, node: Any, commands: Sequence[Command]) -> list[Any]:
         """Send commands in one round trip. An error that the server gave is among the replies."""
-        pool = node if self._keeps_warm else self._pool(node)
+        pool = self._pool(node)
         request = b"".join(map(_pack, commands))
         pieces = [request] if len(request) <= _PIECE_BYTES else _pieces(request)
         extra = len(request) // _BYTES_A_SECOND

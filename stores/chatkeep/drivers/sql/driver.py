@@ -228,7 +228,7 @@ class SqlDriver(Driver):
             if moved := await link.change(sql.create_head, values):
                 await link.change(sql.erase_frames, values)
         if moved:
-            for batch in [commit.add] if len(commit.add) == 1 else frame_batches(commit.add):
+            for batch in frame_batches(commit.add):
                 put_frames(values, batch)
                 await link.change(sql.shaped(sql.add_frames_sql, len(batch)), values)
             if commit.drop:

@@ -71,7 +71,7 @@ class PostgresqlStatements(Statements):
         return [f"SELECT 1 FROM pg_advisory_xact_lock({int.from_bytes(b'chatkeep')})"]
 
     def commit_at_once_sql(self, creates: bool, adds: int, drops: bool, loads: bool) -> str:
-        """Gives a row of NULLs if it moved the head; else, if it `loads`, what `load` gives."""
+        """Gives a row if it moved the head: with `loads`, of NULLs, or else what `load` gives."""
         moved = "EXISTS (SELECT FROM moved)"
         head = self.create_head_sql(if_no_frames=True) if creates else self.move_head_sql()
         steps = [f"moved AS ({head} RETURNING 1)"]

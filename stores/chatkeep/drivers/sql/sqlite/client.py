@@ -76,18 +76,15 @@ class _Link(OwnLink):
         self._writing = self._writer.acquire(True, self._timeout)
         if not self._writing:
             raise FaultError(Fault.BUSY, "database is locked")
-        for statement in statements:
-            self._execute(statement.sql)
+        await super().begin(statements)
 
     async def commit(self, statement: Statement, *, erased: bool = False) -> None:
         self._execute(statement.sql)
-        try:
+        with suppress(OSError, sqlite3.Error):  # the commit stands, and a later one tidies up
             if erased or self._log_size() > _LOG_BYTES:
                 self._checkpoint()
             if erased:
                 self._truncate_log()
-        except (OSError, sqlite3.Error):
-            pass  # the commit stands, and a later one tidies up
         self._stop_writing()
 
     def _log_size(self) -> int:
