@@ -173,7 +173,13 @@ def test_an_interrupted_run_removes_what_it_made(tmp_path):
 
     before = rows()
     command = [*COMMAND, url, "--only", "listing.complete", "--profile", "thorough"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A shell's background job, which these tests may be, hands on an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         wait_until(lambda: rows() > before + 20, "the run")
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate()
