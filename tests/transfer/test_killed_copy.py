@@ -1,7 +1,6 @@
 """A copy that is killed midway and run again."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -27,7 +26,7 @@ def run(command, should_kill=lambda: False):
     """The command's output, exit status and peak resident memory in MB."""
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         watched, peak = psutil.Process(process.pid), 0
-        while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+        while process.poll() is None:
             peak = max(peak, watched.memory_info().rss)
             if should_kill():
                 process.kill()
