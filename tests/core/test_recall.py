@@ -10,6 +10,7 @@ from chatkeep import (
     Message,
     MessageWindow,
     Summary,
+    Text,
     TurnWindow,
     VectorRecall,
     aio,
@@ -161,3 +162,33 @@ def test_recall_beside_a_summary(store):
 def test_a_recalled_turn_brings_its_late_result(store):
     memory = ChatMemory(store, "id", VectorRecall(Topics(), 1, TurnWindow(2)))
     assert sent(add_each(memory, "U1 C(a) U2 T(a) A2 U3 U4 U1")) == "U1 C T(a) U4 U1"
+
+
+def test_turns_that_only_the_reader_leaves_out_are_recalled(store):
+    writer = add_each(ChatMemory(store, "id", TurnWindow(3), history=True), turns(3) + " U0+2")
+    embedder = Topics()
+    reader = recalling(store, embedder, k=2)
+    assert sent(reader) == "U0 A0 U2 A2 U0+2"
+    assert vector_count(store) == 0
+    add_each(reader, "A9")
+    assert sorted(embedder.seen) == ["U0\nA0", "U0+2", "U1\nA1", "U2\nA2"]
+    assert vector_count(store) == 3
+    assert [message.text for message in writer.messages()] == ["U0+2", "A9"]
+
+
+def test_no_vector_is_stored_for_a_turn_that_can_still_be_replaced(store):
+    embedder = Topics()
+    wide = ChatMemory(store, "id", VectorRecall(embedder, 1, TurnWindow(3)))
+    add_each(wide, "U0 A0 U1 A1 U1")
+    assert sent(recalling(store, embedder)) == "U1 A1 U1"
+    add_each(wide, "U3")
+    assert vector_count(store) == 1
+
+
+@pytest.mark.parametrize("stored_turns", [1, 9])
+def test_a_turn_that_held_the_system_prompt_is_recalled_without_it(store, stored_turns):
+    first = Message("user", [Text("S", system=True), Text("U1")])
+    writer = ChatMemory(store, "id", TurnWindow(stored_turns), history=True)
+    writer.add(first)
+    add_each(writer, "A1 U2 A2 U1")
+    assert sent(recalling(store, Topics())) == "S U1 A1 U1"

@@ -113,9 +113,7 @@ class MemoryCore:
             places = [*(placed.keep or ()), *range(stored, stored + len(arranged.derived))]
             window = arranged.window(())
             # What the policy hides is evicted already, as far as the caller can see.
-            visible = self._arrange(view).edit(False)
-            shown = visible.select(list(range(len(view.messages) + len(visible.derived))))
-            replaced = set(shown).intersection(placed.discard)
+            replaced = set(placed.discard) - self._arrange(view).left_out()
             return Edit(
                 placed.added,
                 arranged.select(places.copy()),
@@ -170,7 +168,8 @@ class MemoryCore:
                 messages = fitted(view.messages, member, self.memory_id)
                 view = view if messages is view.messages else View(messages, len(messages))
         if self._recall and isinstance(stored, State):
-            view = _with_recalled(view, await self._recall.recalled(stored, view.messages))
+            recalled = await self._recall.recalled(stored, view.messages, arrangement.left_out())
+            view = _with_recalled(view, recalled)
         chosen = self.dialect if dialect is None else dialect
         return build_prompt(view.messages, chosen, pending=pending, cut=view.cut, strict=strict)
 

@@ -155,6 +155,11 @@ class Arrangement:
         waiting.difference_update(call.id for message in self._added for call in message.tool_calls)
         return bool(waiting)
 
+    def left_out(self) -> set[int]:
+        """The indexes of the stored messages that the window does not have."""
+        kept = self.edit(False).select(list(range(len(self._pool))))
+        return set(range(len(self._view.messages))).difference(kept)
+
     def edit(self, history: bool) -> Edit:
         """The edit that stores the window."""
         derived = self._pool[len(self._view.messages) + len(self._added) :]

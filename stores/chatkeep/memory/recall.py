@@ -40,38 +40,48 @@ class Recall:
         if not state.meta.archived:
             return
         async with self._index(state) as (index, state):
-            await self._embed_evicted(index, state)
+            await self._embed_evicted(index, state, set(state.slots))
             if index.unsaved:
                 await self._save(index)
 
-    async def recalled(self, state: State, window: list[Message]) -> list[Message]:
-        """The evicted turns nearest to the window's newest question, whole and in order."""
+    async def recalled(
+        self, state: State, window: list[Message], left_out: set[int]
+    ) -> list[Message]:
+        """The evicted turns nearest to the window's newest question, whole and in order.
+
+        What the policy has `left_out` of the stored window counts as evicted.
+        """
         question = next((m for m in reversed(window) if m.traits & STARTS_TURN), None)
-        if question is None or not question.text.strip() or not state.meta.archived:
+        has_past = state.meta.archived or (left_out and state.meta.history)
+        if question is None or not question.text.strip() or not has_past:
             return []
+        hidden = {state.slots[at] for at in left_out}
         async with self._index(state) as (index, latest):
-            await self._embed_evicted(index, latest)
+            in_window = set(latest.slots) - hidden
+            await self._embed_evicted(index, latest, in_window)
             vector = await self._embed_question(question, index)
-            shown = {slot.first for slot in state.slots}
+            shown = {slot.first for slot in state.slots if slot not in hidden}
             unseen = index.starts[bisect_right(index.starts, state.end - 1) :]
             turns = index.nearest(vector, self._policy.k, shown.union(unseen))
-            found = [await self._read_whole(index, latest, turn) for turn in turns]
+            found = [await self._read_whole(index, latest, in_window, turn) for turn in turns]
         # A message that lost its system parts is in the transcript and, in part, in the window.
-        halves = {
-            m.id
-            for m, slot in zip(state.messages, state.slots, strict=True)
-            if slot.kind == DERIVED
-        }
+        halves = {message.id for message in window if not is_pinned(message)}.difference(
+            message.id
+            for message, slot in zip(state.messages, state.slots, strict=True)
+            if slot.kind != DERIVED and slot not in hidden
+        )
         return [message for turn in found if turn and turn[0].id not in halves for message in turn]
 
-    async def _read_whole(self, index: RecallIndex, state: State, turn: int) -> list[Message]:
+    async def _read_whole(
+        self, index: RecallIndex, state: State, in_window: set[Slot], turn: int
+    ) -> list[Message]:
         """A turn's messages, with results that came in the few turns after it."""
-        (messages,) = await self._read_turns(index, state, [turn])
+        (messages,) = await self._read_turns(index, state, in_window, [turn])
         if stands_alone(messages):
             return messages
         following = bisect_right(index.starts, turn)
         later = await self._read_turns(
-            index, state, index.starts[following : following + _TURNS_FOR_A_RESULT]
+            index, state, in_window, index.starts[following : following + _TURNS_FOR_A_RESULT]
         )
         both = [*messages, *(message for each in later for message in each)]
         late = {
@@ -140,12 +150,12 @@ class Recall:
         vector: Vector = known[1]
         return vector
 
-    async def _embed_evicted(self, index: RecallIndex, state: State) -> None:
-        in_window = {slot.first for slot in state.slots}
-        waiting = [turn for turn in index.unembedded if turn not in in_window]
+    async def _embed_evicted(self, index: RecallIndex, state: State, in_window: set[Slot]) -> None:
+        shown = {slot.first for slot in in_window}
+        waiting = [turn for turn in index.unembedded if turn not in shown]
         for at in range(0, len(waiting), _TURNS_PER_CALL):
             batch = waiting[at : at + _TURNS_PER_CALL]
-            turns = await self._read_turns(index, state, batch)
+            turns = await self._read_turns(index, state, in_window, batch)
             # Hosted embedders refuse an empty text.
             texts = [
                 "\n".join(filter(None, (m.text for m in turn))) or "(no text)" for turn in turns
@@ -155,10 +165,10 @@ class Recall:
                 index.unsaved[turn] = vector
 
     async def _read_turns(
-        self, index: RecallIndex, state: State, turns: list[int]
+        self, index: RecallIndex, state: State, in_window: set[Slot], turns: list[int]
     ) -> list[list[Message]]:
         """The evicted messages of each turn, with no system text among them."""
-        engine, in_window = self._engine, set(state.slots)
+        engine = self._engine
         found: dict[int, list[Message]] = {turn: [] for turn in turns}
         for span in _merged([span for turn in turns for span in index.spans_of(turn)]):
             async for records in scan(engine, self._key, state, span):
@@ -176,6 +186,7 @@ class Recall:
     async def _save(self, index: RecallIndex) -> None:
         engine, key = self._engine, self._key
         written: list[Slot] = []
+        saved: list[int] = []
         replacing = False
 
         async def prepare(state: State) -> Draft | None:
@@ -184,21 +195,26 @@ class Recall:
             if not await index.leads_to(engine, key, state):
                 return None
             await index.catch_up(engine, key, state)  # drops what another writer has stored
-            if not index.unsaved or index.probe is None:
+            # A turn in the stored window may yet be replaced, and its vector would outlive it.
+            saved[:] = sorted(index.unsaved.keys() - {slot.first for slot in state.slots})
+            if not saved or index.probe is None:
                 return None
             draft = engine.draft(state)
             replacing = not index.is_current
             if replacing:
                 draft.erase(index.stored_slots)
                 written.append(draft.write(EMBEDDER, {"vector": index.probe.tobytes()}))
-            for turn, vector in index.unsaved.items():
-                written.append(draft.write(VECTOR, {"turn": turn, "vector": vector.tobytes()}))
+            for turn in saved:
+                record = {"turn": turn, "vector": index.unsaved[turn].tobytes()}
+                written.append(draft.write(VECTOR, record))
             return draft
 
         state = await engine.modify(key, prepare)
         if written:
             index.stored_slots[0 if replacing else len(index.stored_slots) :] = written
-            index.stored_probe, index.unsaved = index.probe, {}
+            index.stored_probe = index.probe
+            for turn in saved:
+                del index.unsaved[turn]
             index.revision, index.edits, index.scanned = state.revision, state.meta.edits, state.end
 
 
