@@ -1,4 +1,4 @@
-"""A lock for each key in use, so that writers in one process queue instead of colliding."""
+"""A lock for each key in use, so that callers in one process queue instead of colliding."""
 
 import threading
 from collections import deque
@@ -7,55 +7,62 @@ from chatkeep.store.runtime import Runtime, Waiter, reset_after_fork
 
 
 class KeyLocks:
-    """First come, first served, among threads and the tasks of any event loops."""
+    """First come, first served, among threads and the tasks of any event loops.
 
-    def __init__(self) -> None:
+    Up to `width` callers hold a key at once.
+    """
+
+    def __init__(self, width: int = 1) -> None:
+        self._width = width
         self.reset()
         reset_after_fork(self)
 
     def reset(self) -> None:
         """Forget all locks, whose holders do not exist in a forked child."""
         self._guard = threading.Lock()
-        self._queues: dict[str, deque[Waiter] | None] = {}
+        self._holders: dict[str, int] = {}
+        self._queues: dict[str, deque[Waiter]] = {}
 
-    def take_if_free(self, key: str) -> bool:
-        """Take the key's lock, unless that means waiting."""
+    def take_if_free(self, key: str, waiter: Waiter | None = None) -> bool:
+        """Take the key's lock, unless that means waiting; `waiter` then joins the queue."""
         with self._guard:
-            if key in self._queues:
-                return False
-            self._queues[key] = None
-            return True
+            holders = self._holders.get(key, 0)
+            if holders < self._width:
+                self._holders[key] = holders + 1
+                return True
+            if waiter:
+                self._queues.setdefault(key, deque()).append(waiter)
+            return False
 
     async def acquire(self, key: str, runtime: Runtime, timeout: float) -> bool:
         """Take the key's lock, or return False after `timeout` seconds."""
         waiter = runtime.waiter()
-        with self._guard:
-            if key not in self._queues:
-                self._queues[key] = None
-                return True
-            queue = self._queues[key] = self._queues[key] or deque()
-            queue.append(waiter)
+        if self.take_if_free(key, waiter):
+            return True
         try:
-            return await waiter.wait(timeout) or not self._withdraw(queue, waiter)
+            return await waiter.wait(timeout) or not self._withdraw(key, waiter)
         except BaseException:
-            if not self._withdraw(queue, waiter):
+            if not self._withdraw(key, waiter):
                 self.release(key)
             raise
 
-    def _withdraw(self, queue: deque[Waiter], waiter: Waiter) -> bool:
+    def _withdraw(self, key: str, waiter: Waiter) -> bool:
         """Leave the queue. False means that the lock was handed over meanwhile."""
         with self._guard:
-            if waiter in queue:
-                queue.remove(waiter)
+            if waiter in self._queues.get(key, ()):
+                self._queues[key].remove(waiter)
             return not waiter.holds
 
     def release(self, key: str) -> None:
         """Hand the lock to the next in line."""
         with self._guard:
-            queue = self._queues[key]
-            while queue:
-                waiter = queue.popleft()
-                waiter.holds = waiter.wake()
-                if waiter.holds:
-                    return
-            del self._queues[key]
+            if key in self._queues:
+                queue = self._queues[key]
+                while queue:
+                    waiter = queue.popleft()
+                    waiter.holds = waiter.wake()
+                    if waiter.holds:
+                        return
+                del self._queues[key]
+            if others := self._holders.pop(key) - 1:
+                self._holders[key] = others

@@ -4,19 +4,17 @@ SQLAlchemy's asyncio pool needs greenlet and is tied to one event loop, and its 
 lets a newcomer overtake those who wait.
 """
 
-import asyncio
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
-from threading import Event, Lock
 
 from sqlalchemy import Dialect
 
 from chatkeep.drivers.sql.links import FaultError, Link, Source
+from chatkeep.store.asyncio_runtime import ASYNCIO
 from chatkeep.store.driver import Fault
-from chatkeep.store.runtime import reset_after_fork
+from chatkeep.store.locks import KeyLocks
+from chatkeep.store.runtime import BLOCKING, reset_after_fork
 
 
 class OwnLink(Link):
@@ -55,6 +53,10 @@ class Pool(Source):
         self._connect, self._timeout = connect, timeout
         self._idle: list[OwnLink] = []
         self._closed = False
+        places, runtime = KeyLocks(size), BLOCKING if blocking else ASYNCIO
+        self._take_free_place = partial(places.take_if_free, "")
+        self._wait_for_place = partial(places.acquire, "", runtime, timeout)
+        self._give_place = partial(places.release, "")
         self.reset()
         reset_after_fork(self)
 
@@ -62,13 +64,10 @@ class Pool(Source):
         """Start empty, as a forked child must."""
         _INHERITED.extend(self._idle)
         self._idle = []
-        self._guard = Lock()
-        self._free = self.size
-        self._waiters: deque[Callable[[], object]] = deque()
 
     async def take(self) -> OwnLink:
-        if not self._claim():
-            await self._wait_for_place()
+        if not (self._take_free_place() or await self._wait_for_place()):
+            raise FaultError(Fault.BUSY, f"all {self.size} connections stayed busy")
         try:
             while link := self._pop_idle():
                 if not link.stale():
@@ -76,7 +75,7 @@ class Pool(Source):
                 link.close()
             return await self._connect()
         except BaseException:
-            self._release()
+            self._give_place()
             raise
 
     async def give(self, link: OwnLink, sound: bool) -> None:
@@ -86,7 +85,7 @@ class Pool(Source):
             link.close()
         if self._closed:
             self.close_idle()
-        self._release()
+        self._give_place()
 
     def close(self) -> None:
         self._closed = True
@@ -101,51 +100,3 @@ class Pool(Source):
     def close_idle(self) -> None:
         while link := self._pop_idle():
             link.close()
-
-    def _claim(self, wake: Callable[[], object] | None = None) -> bool:
-        """Take a free place, or else queue `wake` to be called when one is handed over."""
-        with self._guard:
-            if self._free:
-                self._free -= 1
-                return True
-            if wake:
-                self._waiters.append(wake)
-            return False
-
-    def _release(self) -> None:
-        with self._guard:
-            while self._waiters:
-                with suppress(RuntimeError):  # the waiter's event loop was closed
-                    self._waiters.popleft()()
-                    return
-            self._free += 1
-
-    async def _wait_for_place(self) -> None:
-        wake: Callable[[], object]
-        if self.blocking:
-            handed = Event()
-            wake = handed.set
-        else:
-            arrived = asyncio.Event()
-            wake = partial(asyncio.get_running_loop().call_soon_threadsafe, arrived.set)
-        if self._claim(wake):
-            return
-        try:
-            if not self.blocking:
-                async with asyncio.timeout(self._timeout):
-                    await arrived.wait()
-            elif not handed.wait(self._timeout):
-                raise TimeoutError
-        except TimeoutError:
-            self._give_up(wake)
-            raise FaultError(Fault.BUSY, f"all {self.size} connections stayed busy") from None
-        except (asyncio.CancelledError, KeyboardInterrupt):
-            self._give_up(wake)
-            raise
-
-    def _give_up(self, wake: Callable[[], object]) -> None:
-        try:
-            with self._guard:
-                self._waiters.remove(wake)
-        except ValueError:  # a place was handed over at that moment
-            self._release()

@@ -180,17 +180,15 @@ class _FilePool(Pool):
 
     def empty(self) -> None:
         """Wait for the links in use, close all, and lend no more until `resume`."""
-        with suppress(FaultError):
-            while self._withheld < self.size:
-                run_blocking(self._wait_for_place())
-                self._withheld += 1
+        while self._withheld < self.size and run_blocking(self._wait_for_place()):
+            self._withheld += 1
         self.close_idle()
 
     def resume(self) -> None:
         """Lend links again."""
         while self._withheld:
             self._withheld -= 1
-            self._release()
+            self._give_place()
 
 
 def _create_private(path: Path) -> None:
