@@ -337,6 +337,22 @@ def test_three_method_stores_lose_nothing_across_threads_and_loops():
     assert len(store.inner.get_messages("id")) == 80
 
 
+def test_a_sync_add_that_would_freeze_its_event_loop_is_refused():
+    store = AsyncDictStore()
+
+    async def main():
+        writing = asyncio.create_task(aio.ChatMemory(store, "id").add(*chat("U1")))
+        await asyncio.sleep(0)
+        with pytest.raises(ConfigError, match="own event loop"):
+            add_each(ChatMemory(store.inner, "id"), "U2")
+        add_each(ChatMemory(store.inner, "other"), "U2")
+        await writing
+        add_each(ChatMemory(store.inner, "id"), "U3")
+
+    asyncio.run(main())
+    assert script(store.inner.get_messages("id")) == "U1 U3"
+
+
 def test_a_cancelled_write_to_a_three_method_store_cannot_undo_the_next():
     started, go_on = threading.Event(), threading.Event()
 

@@ -1,12 +1,14 @@
 """A ledger over any store that has just the three required methods."""
 
+import os
+import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
-from chatkeep.errors import UnavailableError
+from chatkeep.errors import ConfigError, UnavailableError
 from chatkeep.messages import Message, checked_messages
 from chatkeep.parts import Reasoning
 from chatkeep.store.driver import Capability
@@ -22,6 +24,8 @@ _LOCK_SECONDS = 120.0
 _HOLDS: ContextVar[tuple[set[str], ...]] = ContextVar("chatkeep_holds", default=())
 # By id alone: two store objects may well be handles on the same storage.
 _PROCESS_LOCKS = KeyLocks()
+# The calls that hold or await each lock, by process and thread.
+_CALLERS: dict[tuple[int, int, str], set[object]] = {}
 
 
 class PlainLedger:
@@ -88,10 +92,7 @@ class PlainLedger:
         """Do `work` under the key's lock. A cancelled write keeps it, as it may yet land."""
         if any(key in hold for hold in _HOLDS.get()):
             return await work()
-        if not await _PROCESS_LOCKS.acquire(key, self.runtime, _LOCK_SECONDS):
-            raise UnavailableError(
-                f"an earlier write to this memory has taken over {_LOCK_SECONDS:g} s"
-            )
+        release = await _lock(key, self.runtime)
 
         async def holding() -> T:
             hold = {key}
@@ -102,7 +103,38 @@ class PlainLedger:
                 hold.clear()  # for tasks that the store started, which outlive the hold
                 _HOLDS.reset(token)
 
-        return await self.runtime.see_through(holding(), lambda: _PROCESS_LOCKS.release(key))
+        return await self.runtime.see_through(holding(), release)
+
+
+async def _lock(key: str, runtime: Runtime) -> Callable[[], None]:
+    """Take the key's lock, and return what releases it."""
+    caller, mark = (os.getpid(), threading.get_ident(), key), object()
+    if runtime is BLOCKING and caller in _CALLERS:
+        raise ConfigError(
+            "a sync call cannot wait for a task on its own event loop, which is writing to this "
+            "memory; use the asyncio store, or make the call in a thread"
+        )
+    marks = _CALLERS.setdefault(caller, set())
+    marks.add(mark)
+
+    def leave() -> None:
+        marks.remove(mark)
+        if not marks:
+            del _CALLERS[caller]
+
+    def release() -> None:
+        leave()
+        _PROCESS_LOCKS.release(key)
+
+    try:
+        if await _PROCESS_LOCKS.acquire(key, runtime, _LOCK_SECONDS):
+            return release
+        raise UnavailableError(
+            f"an earlier write to this memory has taken over {_LOCK_SECONDS:g} s"
+        )
+    except BaseException:
+        leave()
+        raise
 
 
 def with_cut_marked(window: list[Message], cut: int) -> list[Message]:
