@@ -16,7 +16,7 @@ from chatkeep.store.ids import MemoryId, key_of
 from chatkeep.store.urls import redact
 from chatkeep.transfer import foreign
 from chatkeep.transfer.files import Found, conversations_in, named, only_one
-from chatkeep.transfer.json_values import values_in
+from chatkeep.transfer.json_values import PIECE_LENGTH, values_in
 from chatkeep.transfer.overlap import WORKERS, overlapped, workers_for
 from chatkeep.transfer.placing import Placer
 from chatkeep.transfer.report import Outcome, Progress, Report, Status, tally
@@ -55,7 +55,7 @@ def read_file(
         stem = None
         if isinstance(file, str | os.PathLike):
             stem, file = Path(file).stem, stack.enter_context(open(file, "rb"))
-        found = conversations_in(values_in(_lines(file)), dialect)
+        found = conversations_in(values_in(_pieces(file)), dialect)
         yield from named(found, stem) if memory_id is None else only_one(found, key_of(memory_id))
 
 
@@ -86,12 +86,12 @@ def import_from(
     return _run(foreign.read(system, url, name), placer, progress)
 
 
-def _lines(stream: IO[bytes]) -> Iterator[str]:
+def _pieces(stream: IO[bytes]) -> Iterator[str]:
     buffered = io.BufferedReader(stream)  # type: ignore[type-var]
     encoding = json.detect_encoding(buffered.peek(4)[:4])
     text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
     try:
-        yield from iter(text.readline, "")
+        yield from iter(partial(text.readline, PIECE_LENGTH), "")
     except UnicodeError:
         raise InvalidInputError(f"the file begins as {encoding} text, but is not that") from None
     finally:
