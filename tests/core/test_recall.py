@@ -1,4 +1,5 @@
 import asyncio
+import random
 import re
 import time
 
@@ -192,3 +193,21 @@ def test_a_turn_that_held_the_system_prompt_is_recalled_without_it(store, stored
     writer.add(first)
     add_each(writer, "A1 U2 A2 U1")
     assert sent(recalling(store, Topics())) == "S U1 A1 U1"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_with_room_for_all_turns_a_prompt_has_each_message_once(memory_url, seed):
+    chance, embedder = random.Random(seed), Topics()
+    stores = [open_store(memory_url) for _ in range(2)]
+
+    def any_memory():
+        policy = VectorRecall(embedder, 100, TurnWindow(chance.randint(1, 4)))
+        return ChatMemory(chance.choice(stores), "id", policy)
+
+    for n in range(25):
+        if chance.random() < 0.15:
+            any_memory().rewind(chance.randint(1, 3))
+        system = [Text(f"S{n}", system=True)] * (chance.random() < 0.3)
+        any_memory().add(Message("user", [*system, Text(f"U{n}")]), Message.assistant(f"A{n}"))
+        said = " ".join(message.text for message in any_memory().history())
+        assert re.findall(r"[UA]\d+", sent(any_memory())) == re.findall(r"[UA]\d+", said)
