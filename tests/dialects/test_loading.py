@@ -263,3 +263,18 @@ def test_an_output_without_its_type_is_not_taken_for_an_empty_response():
 def test_chat_media_is_not_taken_for_a_new_anthropic_block(kind):
     with pytest.raises(InvalidInputError, match=r"looks like .*openai_chat"):
         load("anthropic", [{"role": "user", "content": [{"type": kind, kind: {}}]}])
+
+
+@pytest.mark.parametrize(
+    "response",
+    [{"prompt_feedback": {"block_reason": "SAFETY"}}, {"candidates": [{"finishReason": "SAFETY"}]}],
+)
+def test_a_blocked_gemini_response_is_named(response):
+    with pytest.raises(InvalidInputError, match="a response with no content"):
+        load("gemini", [response])
+
+
+@pytest.mark.parametrize("kind", ["input_image", "text", "tool_result", "error"])
+def test_a_block_or_event_is_not_taken_for_a_new_responses_item(kind):
+    with pytest.raises(InvalidInputError, match="not a whole item"):
+        load("openai_responses", [{"type": kind}])

@@ -10,7 +10,7 @@ from chatkeep.errors import InvalidInputError, PendingToolCallsError
 from chatkeep.memory.prompt import build_prompt
 from chatkeep.memory.prompt_repair import INTERRUPTED
 from chatkeep.messages import Message
-from chatkeep.parts import Image, Reasoning, ToolCall, Video
+from chatkeep.parts import Image, Opaque, Reasoning, ToolCall, Video
 from tests.dialects.conversations import PNG, as_native, items_of, loaded, sample, spelled
 from tests.dialects.sdk_types import validator
 
@@ -233,6 +233,8 @@ def test_old_function_calls_get_ids():
         ({"type": "local_shell_call"}, "local_shell_call_output"),
         ({"type": "apply_patch_call"}, "apply_patch_call_output"),
         ({"type": "tool_search_call", "execution": "client"}, "tool_search_output"),
+        ({"type": "clock_call"}, "clock_call_output"),
+        ({"type": "video_read_call", "execution": "client"}, "video_read_call_output"),
         ({"type": "mcp_approval_request"}, "mcp_approval_response"),
     ],
 )
@@ -282,3 +284,70 @@ def test_a_repeated_server_side_item_is_sent_once():
     (item,) = [i for i in sample("openai_responses/rich")[1] if i.get("type") == "mcp_call"]
     items = build_prompt(load("openai_responses", [item, item]), "openai_responses")["input"]
     assert [sent_item["id"] for sent_item in items] == ["mcp_1"]
+
+
+@every_dialect
+def test_a_question_that_does_not_translate_keeps_its_place(dialect):
+    window = [*spelled("U A"), Message.user(Opaque("other", {"type": "new"}))]
+    assert said(sent(window, dialect)) == ["U0", "A1", "(empty message)"]
+    assert said(sent(window[2:], dialect)) == ["(empty message)"]
+    assert said(sent(window[::2], dialect)) == ["U0"]
+
+
+@every_dialect
+@pytest.mark.parametrize("data", [{}, {"type": 1}, {"text": 1}, "text"])
+def test_a_malformed_opaque_part_breaks_no_prompt(dialect, data):
+    content = ["text", Opaque(dialect, data)]
+    window = [Message.system(content), Message.user(content)]
+    window += [Message.assistant(content, [ToolCall("a", "f")]), Message.tool("a", content)]
+    assert "text" in sent(window, dialect)[-1].text
+
+
+def test_the_strict_form_leaves_out_a_reference_to_audio():
+    reply = {"role": "assistant", "content": "Hi", "audio": {"id": "audio_1"}}
+    window = [*spelled("U"), *load("openai_chat", [reply]), *spelled("U")]
+    assert build_prompt(window, "openai_chat", strict=True)["messages"][1]["content"] == "Hi"
+
+
+def test_a_computer_call_keeps_a_null_that_is_required():
+    action = {"type": "double_click", "x": 1, "y": 1, "keys": None}
+    call = {"type": "computer_call", "id": "cu_1", "call_id": "a", "action": action}
+    window = load("openai_responses", [call])
+    assert build_prompt(window, "openai_responses", pending="interrupt")["input"][0] == call
+
+
+def langchain(kind, content, extra, **fields):
+    return {"type": kind, "data": {"content": content, "additional_kwargs": extra, **fields}}
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_langchains_computer_call_keeps_its_screenshot(is_wrapped):
+    call = {"type": "computer_call", "id": "cu_1", "call_id": "a", "action": {"type": "wait"}}
+    screen = "data:image/png;base64,iVBORw0KGgr7//4="
+    step = [
+        langchain("ai", [{"type": "non_standard", "value": call} if is_wrapped else call], {}),
+        langchain("tool", screen, {"type": "computer_call_output"}, tool_call_id="a"),
+    ]
+    assert build_prompt(load("langchain", step), "langchain")["messages"] == step
+    *_, asked, answered = sent(load("langchain", step * 2), "langchain")
+    assert asked.tool_calls[0].id == answered.tool_results[0].call_id != "a"
+    assert answered.tool_results[0].content[0].data == PNG
+
+
+@pytest.mark.parametrize("arguments", ["{}", '{"cut'])
+def test_langchains_old_function_calls_get_ids(arguments):
+    items = [
+        langchain("ai", "", {"function_call": {"name": "f", "arguments": arguments}}),
+        langchain("function", "1", {}, name="f"),
+    ]
+    prompt = build_prompt(load("langchain", items), "langchain")
+    asked, answered = validator("langchain")(prompt["messages"])
+    (call,) = asked.tool_calls + asked.invalid_tool_calls
+    assert (call["id"], asked.additional_kwargs) == (answered.tool_call_id, {})
+
+
+def test_a_spoken_langchain_reply_is_no_empty_one():
+    reply = langchain("ai", "", {"audio": {"id": "audio_1", "transcript": "Hi"}})
+    window = [*spelled("U"), *load("langchain", [reply]), *spelled("U")]
+    assert build_prompt(window, "langchain")["messages"][1] == reply
+    assert said(sent(window, "anthropic")) == ["U0", "Hi", "U0"]

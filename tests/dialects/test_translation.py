@@ -143,3 +143,28 @@ def test_a_document_of_blocks_keeps_its_text_and_images():
     messages = load("anthropic", [{"role": "user", "content": [document]}])
     (message,) = as_native("openai_chat", messages)
     assert message.parts == (Text("one\ntwo"), Image(url="https://example.com/a.png"))
+
+
+@pytest.mark.parametrize("target", ["openai_chat", "langchain4j"])
+def test_the_messages_of_one_response_do_not_run_together(target):
+    (reply,) = as_native(target, as_native("openai_responses", spelled("A A")))
+    assert reply.text == "A0\n\nA1"
+
+
+@pytest.mark.parametrize(
+    ("source", "item", "fields"),
+    [
+        ("langchain", {"type": "human", "content": "q", "name": "Ada"}, ["name"]),
+        ("langchain", {"type": "ai", "content": [{"type": "tool_call", "name": "f"}]}, []),
+        ("langchain4j", {"type": "USER", "text": "q", "name": "Ada"}, ["name"]),
+        ("openai_chat", {"role": "user", "content": "q", "images": ["AAAA"]}, ["images"]),
+    ],
+)
+def test_fields_that_no_part_carries_are_losses(source, item, fields):
+    lost = losses("gemini", load(source, [item]))
+    assert [loss.what for loss in lost] == [f"the field {field!r}" for field in fields]
+
+
+def test_a_mime_type_may_have_parameters():
+    parts = [Image(PNG, "image/png; charset=binary"), File(b"%PDF", "application/pdf; qs=0.001")]
+    assert losses("anthropic", [Message.user(parts)]) == []

@@ -38,6 +38,8 @@ class Dialect(ABC):
 
     # One response is several items.
     splits_responses = False
+    # A reply has one text, and no list of blocks.
+    joins_reply_text = False
     # All results of a step go in one message; it may go on with user text; ids may be missing.
     groups_results = False
     text_may_follow_results = False
@@ -124,6 +126,15 @@ class Dialect(ABC):
     def call_arguments(self, system: list[Item], items: list[Item]) -> dict[str, Any]:
         """The keyword arguments of the provider's call."""
         return {"messages": system + items}
+
+    def takes_block(self, block: object, role: Role) -> bool:
+        """Whether plain data is well formed as a block of a message of this role."""
+        roles: tuple[Role, ...] = ("user",) if role in ("user", "tool") else ("user", role)
+        items = (item for each in roles for item in self.write_message(each, [block]))
+        try:
+            return isinstance(block, dict) and all(map(self.read, items))
+        except MalformedError:
+            return False
 
     def read_content(self, node: Item, key: str, read_block: Callable[[Item], Reading]) -> Located:
         """The parts of a field that holds text or blocks. Unknown blocks become opaque."""

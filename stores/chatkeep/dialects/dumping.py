@@ -59,9 +59,12 @@ def _untranslated_fields(message: Message) -> list[str]:
     return [
         field
         for field in source.untranslated
-        # A result's name is carried by its part.
-        if not (field == "name" and message.role == "tool")
-        and any(isinstance(node, dict) and node.get(field) for node in nodes)
+        if (
+            # The name of a result or of a call's block is carried by its part.
+            message.role != "tool" and holder.get(field)
+            if field == "name"
+            else any(isinstance(node, dict) and node.get(field) for node in nodes)
+        )
     ]
 
 

@@ -48,6 +48,11 @@ def _key(node: Item, name: str) -> str:
     return name if node.get(name) is not None else _CAMEL_CASE[name]
 
 
+def is_response(body: Item) -> bool:
+    """Whether `body` is a whole response, with or without a reply."""
+    return "candidates" in body or "prompt_feedback" in body or "promptFeedback" in body
+
+
 def _read_media(block: Item) -> Part | None:
     source = optional(block, _key(block, "inline_data"), dict) or optional(
         block, _key(block, "file_data"), dict
@@ -128,9 +133,12 @@ class Gemini(Dialect):
     def unwrap(self, body: Item) -> list[Item] | None:
         if "parts" in body or "role" in body:
             return None
-        if "candidates" in body:
-            return [required(only_choice(body, "candidates"), "content", dict)]
-        return [body["content"]] if isinstance(body.get("content"), dict) else None
+        candidate = only_choice(body, "candidates") if body.get("candidates") else body
+        if isinstance(candidate.get("content"), dict):
+            return [candidate["content"]]
+        if is_response(body):
+            raise MalformedError("it is a response with no content, as when Gemini blocks one")
+        return None
 
     def write_block(self, part: Writable, role: Role) -> Any:
         if isinstance(part, Text):

@@ -30,7 +30,7 @@ from chatkeep.dialects.fields import (
     text_at,
 )
 from chatkeep.messages import Role
-from chatkeep.parts import File, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from chatkeep.parts import File, Image, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 
 _ROLES: dict[str, Role] = {
     "human": "user",
@@ -87,8 +87,16 @@ def _holds_blocks(block: Item) -> bool:
     return isinstance(content, list) and all(hint(inner, "type") for inner in content)
 
 
+def _computer_call(block: Item) -> Item | None:
+    """OpenAI's computer call, which a tool message answers though `tool_calls` leaves it out."""
+    call = block.get("value") if block.get("type") == "non_standard" else block
+    return call if hint(call, "type") == "computer_call" else None
+
+
 def _read_block(block: Item, provider: str | None) -> Reading:
     kind = hint(block, "type")
+    if call := _computer_call(block):
+        return ToolCall(text_at(call, "call_id"), "computer", arguments_at(call, "action"))
     match kind:
         case "text":
             return Text(text_at(block, "text"))
@@ -116,7 +124,7 @@ def _read_block(block: Item, provider: str | None) -> Reading:
 
 class LangChain(Dialect):
     name = "langchain"
-    untranslated = ("artifact", "annotations", "citations", "cache_control")
+    untranslated = ("name", "artifact", "annotations", "citations", "cache_control")
 
     def content_holder(self, item: Item) -> Item:
         return optional(item, "data", dict) or item
@@ -130,10 +138,14 @@ class LangChain(Dialect):
         if role == "tool":
             call_id, failed = text_at(data, "tool_call_id"), data.get("status") == "error"
             # A tool's own data stands where blocks do.
-            content = tuple(
+            content: tuple[Any, ...] = tuple(
                 Text(as_text(part.data)) if isinstance(part, Opaque) else part
                 for part in result_content(located)
             )
+            if hint(data.get("additional_kwargs"), "type") == "computer_call_output" and (
+                screen := media.read_media(Image, url=hint(data, "content"))
+            ):
+                content = (screen,)
             result = ToolResult(call_id, content, failed, hint(data, "name"))
             located = [((), result)]
         root: Path = () if data is body else ("data",)
@@ -166,6 +178,9 @@ class LangChain(Dialect):
             (("additional_kwargs", "tool_calls", at), openai_chat.read_call(call))
             for at, call in enumerate(dicts_at(extra, "tool_calls"))
         ]
+        if not calls and hint(legacy := extra.get("function_call"), "name"):
+            call = openai_chat.read_call({"function": legacy})
+            calls = [(("additional_kwargs", "function_call"), call)]
         located: Located = []
         if reasoning := hint(extra, "reasoning_content"):
             located.append((("additional_kwargs", "reasoning_content"), Reasoning(reasoning)))
@@ -173,6 +188,8 @@ class LangChain(Dialect):
             located += self._read_blocks(data, _CALL_BLOCKS if calls else ())
         if refusal := hint(extra, "refusal"):
             located.append((("additional_kwargs", "refusal"), Text(refusal)))
+        if transcript := hint(extra.get("audio"), "transcript"):
+            located.append((("additional_kwargs", "audio"), Text(transcript)))
         return located + calls
 
     def write_block(self, part: Writable, role: Role) -> Any:
@@ -210,12 +227,20 @@ class LangChain(Dialect):
         )
 
     def set_call_id(self, body: Item, node: Item, part: ToolCall | ToolResult) -> None:
-        if isinstance(part, ToolCall) or node.get("type") == "tool_result":
+        data = self.content_holder(body)
+        extra = data.get("additional_kwargs")
+        if isinstance(part, ToolCall) and (call := _computer_call(node)):
+            call["call_id"] = part.id
+        elif isinstance(part, ToolCall) and extra and node is extra.get("function_call"):
+            # The old function calling has no ids, so it is moved to the form that has.
+            del extra["function_call"]
+            call = self.write_block(part, "assistant")
+            data[f"{call['type']}s"] = [call]
+        elif isinstance(part, ToolCall) or node.get("type") == "tool_result":
             anthropic.DIALECT.set_call_id(body, node, part)
         else:
             node["tool_call_id"] = part.call_id
             body["type"] = node["type"] = "tool"
-        data = self.content_holder(body)
         if isinstance(part, ToolCall) and any(data.get(key) for key in _CALL_LISTS):
             _drop_repeated_calls(data)
 

@@ -73,7 +73,8 @@ def _read_call(call: Item) -> ToolCall:
 class LangChain4j(Dialect):
     name = "langchain4j"
     content_key = "contents"
-    untranslated = ("attributes",)
+    untranslated = ("name", "attributes")
+    joins_reply_text = True
 
     def read(self, body: Item) -> tuple[Role, Located]:
         role = choice(body, "type", _ROLES)

@@ -77,7 +77,8 @@ def _plain_native(dialect: str, item: Item) -> Native | None:
         except UnicodeEncodeError:
             return None
     fragment = dialect == "openai_responses" and role == "assistant"
-    return Native(dialect, FrozenDict(item), fragment, True)
+    # Not a copy of the item, whose keys may be of a subclass of str.
+    return Native(dialect, FrozenDict(role=role, content=text), fragment, True)
 
 
 def _load_item(dialect: Dialect, item: object, place: str) -> list[Message]:

@@ -143,6 +143,8 @@ def mime_type(media: Media) -> str | None:
     """The stated MIME type in its usual spelling, or else one told by the content or name."""
     if media.mime_type and media.mime_type != _UNKNOWN:
         stated = media.mime_type.lower()
+        if not stated.startswith(("audio/", "text/")):  # these need their rate or charset
+            stated = stated.partition(";")[0].strip()
         return _ALIASES.get(stated, stated)
     for signature, mime in _SIGNATURES.items():
         if media.data and re.match(signature, media.data, re.DOTALL):

@@ -88,7 +88,8 @@ def image_url(image: Image) -> str | None:
 class OpenAIChat(Dialect):
     name = "openai_chat"
     provider = "openai"
-    untranslated = ("name", "annotations", "reasoning_details")
+    untranslated = ("name", "annotations", "reasoning_details", "images")
+    joins_reply_text = True
     takes_media_in_results = False
     marks_errors = False
     strict_rewrites = True

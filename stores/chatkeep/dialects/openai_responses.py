@@ -39,6 +39,12 @@ _LINK_KEYS = {
     "local_shell_call_output": "id",
 }
 
+# An unknown type is kept, but these would be refused in every later request.
+_NOT_ITEMS = (
+    *("input_text", "output_text", "input_image", "input_file", "refusal", "error"),
+    *("text", "image_url", "tool_use", "tool_result"),
+)
+
 
 def _read_block(block: Item) -> Part | None:
     match required(block, "type", str):
@@ -96,7 +102,7 @@ class OpenAIResponses(Dialect):
             image := media.read_media(Image, data=body.get("result"))
         ):
             return "assistant", [((), image)]
-        if kind and (kind.startswith("response.") or kind in ("input_text", "output_text")):
+        if kind and (kind.startswith("response.") or kind in _NOT_ITEMS):
             raise MalformedError("it is a stream's event or a content block, not a whole item")
         role = "user" if body.get("role") == "user" else "assistant"
         return role, [((), Opaque(self.name, body))]

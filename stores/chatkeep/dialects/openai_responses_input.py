@@ -5,8 +5,8 @@ from typing import Any
 from chatkeep.dialects.fields import Item, as_text, hint, present
 
 # Fields that are required even when null, and fields whose inside is the caller's own.
-_NULLABLE = ("result", "outputs", "code", "param")
-_CALLERS_DATA = ("arguments", "tools", "provider_data")
+_NULLABLE = ("result", "outputs", "code", "param", "keys")
+_CALLERS_DATA = ("arguments", "tools", "env", "provider_data")
 # What the SDK's `parse` helpers add to a reply.
 _SDK_ONLY = ("parsed", "parsed_arguments")
 # The Agents SDK gives this id to everything from a model that has no item ids.
@@ -87,7 +87,9 @@ def _answer_in_kind(call: Item, answer: Item) -> Item:
     item: Item = {"type": f"{kind}_output", "call_id": call_id}
     if kind == "tool_search_call":
         item.update(type="tool_search_output", execution="client")
-    elif kind == "local_shell_call":
+    elif kind == "video_read_call":
+        item.update(execution="client", status="completed")
+    elif kind in ("local_shell_call", "clock_call"):
         item["id"] = call_id
     elif kind in ("apply_patch_call", "shell_call"):
         item["status"] = "failed" if kind == "apply_patch_call" else "incomplete"

@@ -88,7 +88,7 @@ class Renderer:
         system: list[Any] = []
         blocks: list[Any] = []
         results: list[Entry] = []
-        for piece in pieces:
+        for piece in _in_paragraphs(pieces) if self._target.joins_reply_text else pieces:
             content: list[Part] = []
             for part in piece.parts.values():
                 if isinstance(part, ToolResult):
@@ -154,7 +154,7 @@ class Renderer:
                 self._lose(piece, "the system role (the text goes as the user's)")
             return target.write_block(part, role)
         if isinstance(part, Opaque):
-            is_own = part.dialect == target.name and isinstance(part.data, dict)
+            is_own = part.dialect == target.name and target.takes_block(part.data, role)
             return thaw(part.data) if is_own else None
         if isinstance(part, Media):
             return target.write_block(self._portable(media.inlined(part), piece), role)
@@ -179,6 +179,17 @@ class Renderer:
 
     def _lose(self, piece: Piece, what: str) -> None:
         self.losses.append(Loss(piece.position, what))
+
+
+def _in_paragraphs(pieces: list[Piece]) -> Iterator[Piece]:
+    """The pieces of a response, with a blank line between one's text and the next one's."""
+    gap = ""
+    for piece in pieces:
+        texts = [(at, p) for at, p in piece.parts.items() if isinstance(p, Text) and p.text]
+        for at, first in texts[:1]:
+            piece = replace(piece, parts={**piece.parts, at: replace(first, text=gap + first.text)})
+            gap = "\n\n"
+        yield piece
 
 
 def _kind(pieces: list[Piece]) -> Kind:

@@ -12,9 +12,13 @@ from chatkeep.dialects.registry import dialect_named
 from chatkeep.errors import InvalidInputError
 from chatkeep.memory.prompt_turns import written_by_turn
 from chatkeep.memory.prompt_writer import write
-from chatkeep.messages import SYSTEM, TRAITS, Message, Role
+from chatkeep.messages import FRAGMENT, RESPONSE, SYSTEM, TRAITS, Message, Role
 from chatkeep.parts import Text
 from chatkeep.values import thaw
+
+_FRAGMENT = RESPONSE | FRAGMENT
+# Two items of one response, which become one message in other dialects.
+_SPLIT_REPLY = bytes([_FRAGMENT] * 2)
 
 
 def build_prompt(
@@ -53,6 +57,8 @@ def _plain_prompt(messages: Sequence[Message], target: Dialect) -> dict[str, Any
     traits = bytes(map(TRAITS, messages))
     leading = traits.count(SYSTEM)
     if not all(copiers) or SYSTEM in traits[leading:]:
+        return None
+    if _FRAGMENT in traits and not target.splits_responses and _SPLIT_REPLY in traits:
         return None
     items: list[Item] = list(map(call, copiers))
     system = items[:leading]

@@ -41,6 +41,7 @@ class Repair:
     ) -> None:
         self.system: list[Piece] = []
         self.turns: list[list[Piece]] = []
+        self.depends_on_earlier = False  # it would open otherwise behind a user message
         self._messages = messages
         self._target = target
         self._raises = raises
@@ -119,6 +120,11 @@ class Repair:
                 content = {at: part for at, part in content.items() if at not in system}
         if all(map(self._is_blank, content.values())):
             if message.traits & STARTS_TURN:
+                self.turns.append([made_up("user", Text(EMPTY_MESSAGE))])
+        elif message.traits & STARTS_TURN and not any(map(self._says_something, content.values())):
+            # None of it translates, but the user's turn must not vanish.
+            self.depends_on_earlier |= not self.turns
+            if not self.turns or self.turns[-1][0].role != "user":
                 self.turns.append([made_up("user", Text(EMPTY_MESSAGE))])
         elif message.role == "system":
             self.system.append(self._piece(position, content))

@@ -22,7 +22,7 @@ class Written(msgspec.Struct):
     items: list[Item]
     call_ids: set[str]
     cut: int  # as given, or later if a result came late
-    opens_with_user: bool
+    opens_with_user: bool  # whatever precedes it
     awaits_question: bool = False  # it ends on a summary, which joins the next user message
 
 
@@ -51,7 +51,7 @@ def write(
         items,
         repair.ids.taken,
         repair.cut,
-        writer.opens_with_user,
+        writer.opens_with_user and not repair.depends_on_earlier,
         writer.holds_summary,
     )
 
