@@ -120,7 +120,7 @@ async def ask_llamaindex(store, question, policy=None, history=False):
 
 def pydantic_agent(*capabilities, tools=(get_weather,), **options):
     provider = OpenAIProvider(openai_client=async_openai())
-    model = OpenAIResponsesModel("gpt-5", provider=provider)
+    model = OpenAIResponsesModel("scripted", provider=provider)
     return pydantic_ai.Agent(model, tools=tools, capabilities=capabilities, **options)
 
 

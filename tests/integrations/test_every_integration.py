@@ -21,6 +21,7 @@ from chatkeep import (
     ToolCall,
     TurnWindow,
     VectorRecall,
+    WindowOverflowError,
     aio,
     open_store,
 )
@@ -211,3 +212,11 @@ for module in ("openai_agents", "langchain", "llamaindex", "pydantic_ai"):
     extras = ["agents", "langchain", "llamaindex", "pydantic-ai"]
     for extra, line in zip(extras, done.stdout.splitlines(), strict=True):
         assert f"chatkeep[{extra}]" in line
+
+
+@pytest.mark.parametrize("name", ["langchain", "pydantic_ai"])
+def test_a_question_over_the_budget_evicts_nothing(name, store):
+    ASKERS[name](store, "Hello", TokenWindow(100))
+    with pytest.raises(WindowOverflowError):
+        ASKERS[name](store, "word " * 500, TokenWindow(100))
+    assert stored(store) == ["Hello", "You said: Hello"]

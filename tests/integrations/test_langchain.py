@@ -1,7 +1,12 @@
 import openai
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware, wrap_model_call
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    PIIMiddleware,
+    SummarizationMiddleware,
+    wrap_model_call,
+)
 from langchain_core.language_models.fake_chat_models import FakeMessagesListChatModel
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.runnables.history import RunnableWithMessageHistory
@@ -264,3 +269,12 @@ async def test_an_async_chain_keeps_its_history_in_an_asyncio_store(model):
         assert model.heard() == ["one", "two"]
         await ChatkeepHistory(store, "ada").aclear()
         assert await store.get_messages("ada") == []
+
+
+def test_langchains_own_summary_is_not_taken_for_a_question(store, saver):
+    summarizer = FakeMessagesListChatModel(responses=[AIMessage("They met.")])
+    shorten = SummarizationMiddleware(summarizer, trigger=("messages", 3), keep=("messages", 2))
+    agent = small_agent(store, shorten, saver=saver)
+    for city in ("Oslo", "Rome"):
+        ask(agent, f"Weather in {city}?")
+    assert transcript(store) == weather_turn("Oslo") + weather_turn("Rome")

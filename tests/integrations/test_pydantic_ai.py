@@ -9,6 +9,7 @@ from pydantic_ai import (
     DeferredToolRequests,
     DeferredToolResults,
     Tool,
+    ToolReturn,
 )
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelResponse, TextPart, ToolCallPart
@@ -149,3 +150,15 @@ async def test_the_model_is_sent_files_and_structured_results_as_they_were(store
     await agent.run(["See", image], conversation_id="ada")
     assert sent[0].parts[0].content[1].data == image.data
     assert sent[2].parts[0].content == {"rows": [1, None]}
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+async def test_a_tools_metadata_that_is_not_plain_data_is_left_out(store, caplog):
+    def get_weather(city: str):
+        return ToolReturn(f"{city} is sunny", metadata=object())
+
+    agent = pydantic_agent(memory(store), tools=[get_weather])
+    result = await agent.run("Weather in Oslo?", conversation_id="ada")
+    assert stored(store) == weather_turn("Oslo")
+    assert result.all_messages()[2].parts[0].metadata is not None
+    assert "metadata is not plain data" in caplog.text

@@ -313,3 +313,46 @@ def test_geminis_text_is_joined_but_never_across_a_signature(store):
     chunks = [{"candidates": [{"content": {"role": "model", "parts": [part]}}]} for part in parts]
     chunks.append({"candidates": [{"finish_reason": "STOP"}]})
     assert recorded(store, "gemini", chunks)["parts"] == [parts[0], {"text": "bc"}, signed]
+
+
+def chat_chunks(*deltas):
+    choices = [*({"delta": delta} for delta in deltas), {"finish_reason": "stop"}]
+    return [{"choices": [choice]} for choice in choices]
+
+
+def test_a_stream_may_mix_text_and_blocks(store):
+    def thinking(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    contents = ["", [thinking("a")], [thinking("b")], "c", "d"]
+    reply = recorded(store, "openai_chat", chat_chunks(*({"content": c} for c in contents)))
+    assert reply["content"] == [thinking("ab"), {"type": "text", "text": "cd"}]
+
+
+def test_streamed_audio_is_one_recording(store):
+    pieces = [{"audio": {"id": "audio_1", "data": data}} for data in ("YQ==", "YmM=")]
+    assert recorded(store, "openai_chat", chat_chunks(*pieces))["audio"]["data"] == "YWJj"
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "gemini", "langchain"])
+def test_a_reply_or_stream_of_another_dialect_is_refused(dialect, store):
+    whole = {"choices": [{"message": {"role": "assistant", "content": "Hi"}}]}
+    with pytest.raises(InvalidInputError, match="openai_chat"):
+        remember(store, dialect=dialect)(lambda **_: whole)("ada", "Hello")
+    with pytest.raises(InvalidInputError, match="chunk"):
+        recorded(store, dialect, chat_chunks({"content": "Hi"}))
+    assert stored(store) == []
+
+
+def test_a_gemini_candidate_is_recorded_and_a_blocked_dump_is_not(store):
+    chat = remember(store, dialect="gemini")(lambda contents, reply: reply)
+    chat("ada", "Hello", reply=types.Candidate(content=types.ModelContent("Hi")))
+    chat("ada", "Blocked", reply=types.GenerateContentResponse().model_dump())
+    assert stored(store) == ["Hello", "Hi"]
+
+
+def test_a_failed_question_of_several_messages_is_taken_back_whole(store):
+    chat = chat_with(store, "openai_chat")
+    with pytest.raises(openai.BadRequestError):
+        chat("POISON", "What is this?")
+    assert stored(store) == []

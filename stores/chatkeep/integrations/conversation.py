@@ -12,7 +12,7 @@ from chatkeep.memory.core import MemoryCore
 from chatkeep.memory.overflow import fitted
 from chatkeep.memory.policies import Policy, TokenWindow
 from chatkeep.memory.turns import is_pinned
-from chatkeep.messages import SYSTEM, Message
+from chatkeep.messages import STARTS_TURN, SYSTEM, Message
 from chatkeep.store.contract import AsyncChatMemoryStore, ChatMemoryStore
 from chatkeep.store.ids import MemoryId
 from chatkeep.store.ledger import Edit, View
@@ -85,15 +85,16 @@ class Conversation(MemoryCore):
         edit.discard = {last, *(at + (at >= last) for at in edit.discard)}
         return edit
 
-    def check_size(self, question: Message) -> None:
-        """Refuse a question that could never be sent, before it evicts every earlier turn."""
+    def check_size(self, new: Sequence[Message]) -> None:
+        """Refuse a closing question that could never be sent, before it evicts all else."""
         for member in self._members:
-            if isinstance(member, TokenWindow):
-                fitted([question], member, self.memory_id)
+            if isinstance(member, TokenWindow) and new and new[-1].traits & STARTS_TURN:
+                fitted([new[-1]], member, self.memory_id)
 
-    async def withdraw(self, question: Message) -> None:
-        """Remove a message that nothing has followed yet."""
-        await self.record(lambda _: (), question)
+    async def withdraw(self, questions: Iterable[Message]) -> None:
+        """Remove messages, given newest first, that nothing has followed yet."""
+        for question in questions:
+            await self.record(lambda _: (), question)
 
     async def stored(self) -> View:
         """What is stored now."""

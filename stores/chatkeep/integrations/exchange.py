@@ -3,10 +3,11 @@
 import inspect
 import logging
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
 from chatkeep import dialects
+from chatkeep.dialects.gemini import is_response
 from chatkeep.errors import ChatkeepError, ConfigError, InvalidInputError
 from chatkeep.integrations.conversation import Conversation
 from chatkeep.integrations.streams import Assembler, assembler_for, plain
@@ -25,7 +26,7 @@ class Exchange:
         self._memory = memory
         self._runtime = runtime
         self._strict = strict
-        self._question: Message | None = None
+        self._questions: list[Message] = []  # as stored, the newest first
         self._sent = 0
 
     async def _in_store(self, work: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> Any:
@@ -69,12 +70,11 @@ class Exchange:
             is_waiting = said and not said[-1].traits & RESPONSE and stored[-len(said) :] == said
             return [m for m in messages if m.traits == SYSTEM] if is_waiting else messages
 
-        is_question = said and said[-1].traits & STARTS_TURN
-        if is_question:
-            self._memory.check_size(said[-1])
+        self._memory.check_size(said)
         stored = await self._memory.record(choose)
-        if is_question and stored.messages[-1:] == said[-1:]:
-            self._question = stored.messages[-1]
+        pairs = zip(reversed(stored.messages), reversed(said), strict=False)
+        asked = takewhile(lambda pair: pair[0] == pair[1] and pair[0].traits & STARTS_TURN, pairs)
+        self._questions = [question for question, _ in asked]
         prompt = await self._memory.prompt(stored, self._strict)
         self._sent = len(prompt.get("contents", ()))
         return prompt
@@ -89,14 +89,14 @@ class Exchange:
         messages = reply if isinstance(reply, list | tuple) else [reply]
         if messages:
             await self._memory.add(messages)
-        elif self._question:
-            await self._memory.withdraw(self._question)
+        else:
+            await self._memory.withdraw(self._questions)
 
     async def _withdraw(self) -> None:
         """Take back a question that failed: if it was the cause, it would fail every later call."""
         try:
-            if self._question:
-                await self._in_store(self._memory.withdraw, self._question)
+            if self._questions:
+                await self._in_store(self._memory.withdraw, self._questions)
         except ChatkeepError as error:  # the call's own error matters more
             log.warning("a failed call's question stays stored: %s", type(error).__name__)
 
@@ -118,7 +118,10 @@ class Exchange:
                     await _close(source)
                     raise
             if assembler is None or not assembler.is_whole:
-                raise InvalidInputError("the stream ended before its reply was whole")
+                raise InvalidInputError(
+                    "the stream ended before its reply was whole, "
+                    f"or its chunks are not of the dialect {self._memory.dialect}"
+                )
             if not assembler.is_over:
                 await self._in_store(self._record, assembler.reply())
         except Exception:
@@ -155,16 +158,17 @@ def _combined(prompt: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]
 
 def _gemini_contents(response: dict[str, Any], sent: int) -> list[Any]:
     """The steps whose tools the SDK ran itself, and then the reply, unless it was blocked."""
-    if "parts" in response:
+    if not is_response(response):
         return [response]
     ran = (response.get("automatic_function_calling_history") or [])[sent:]
     # A streamed step is listed chunk by chunk.
     steps = [
-        {"role": role, "parts": [part for content in run for part in content.get("parts", ())]}
+        {"role": role, "parts": [part for content in run for part in content.get("parts") or ()]}
         for role, run in groupby(ran, lambda content: content.get("role"))
     ]
-    spoke = any((each.get("content") or {}).get("parts") for each in response.get("candidates", ()))
-    return [*steps, {"candidates": response["candidates"]}] if spoke else steps
+    candidates = response.get("candidates") or []
+    spoke = any((each.get("content") or {}).get("parts") for each in candidates)
+    return [*steps, {"candidates": candidates}] if spoke else steps
 
 
 def messages_of(dialect: str, items: Sequence[Any]) -> list[Message]:

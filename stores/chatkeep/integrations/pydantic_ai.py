@@ -1,12 +1,13 @@
 """A capability that gives a pydantic-ai agent its memory."""
 
+import logging
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
 from chatkeep import dialects
-from chatkeep.errors import ConfigError
+from chatkeep.errors import ConfigError, InvalidInputError
 from chatkeep.integrations.conversation import (
     AnyStore,
     Conversation,
@@ -23,12 +24,14 @@ from chatkeep.store.ledger import View
 try:
     from pydantic_ai import AgentRunResult, RunContext, UserPromptNode
     from pydantic_ai.capabilities import AbstractCapability, AgentNode, CapabilityOrdering
-    from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
+    from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter, ToolReturnPart
     from pydantic_ai.models import ModelRequestContext
 except ImportError as error:
     raise missing_extra("the pydantic-ai capability", "pydantic-ai", error) from error
 
 _DIALECT = "pydantic_ai"
+
+log = logging.getLogger("chatkeep")
 
 
 def _conversation_id(ctx: RunContext[Any]) -> MemoryId:
@@ -105,6 +108,7 @@ class ChatkeepCapability(AbstractCapability[Any]):
     async def _save(self, memory: Conversation, messages: Sequence[ModelMessage]) -> View:
         start = next((at for at, m in enumerate(messages, 1) if m is self._saved), 0)
         given = _load(messages[start:])
+        memory.check_size(given)
 
         def choose(stored: list[Message]) -> Sequence[Message]:
             return given if start else after_newest_stored(given, stored, _identity)
@@ -118,10 +122,24 @@ class ChatkeepCapability(AbstractCapability[Any]):
         return view
 
 
+def _load_one(message: ModelMessage) -> Message:
+    try:
+        return dialects.load(_DIALECT, [message])[0]
+    except InvalidInputError:
+        parts: Any = [
+            replace(part, metadata=None) if isinstance(part, ToolReturnPart) else part
+            for part in message.parts
+        ]
+    (loaded,) = dialects.load(_DIALECT, [replace(message, parts=parts)])
+    # No model reads it, and the run's result still has it.
+    log.warning("a tool's metadata is not plain data, so its result is stored without it")
+    return loaded
+
+
 def _load(messages: Sequence[ModelMessage]) -> list[Message]:
     """Each run's first request repeats the system prompt, which is split off to go first."""
     loaded = []
-    for message in dialects.load(_DIALECT, messages):
+    for message in map(_load_one, messages):
         if message.traits & SYSTEM and message.traits != SYSTEM:
             loaded += [system_parts(message, True), system_parts(message, False)]
         else:

@@ -1,9 +1,13 @@
 """Putting a streamed reply together from its chunks, as each SDK sends them."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
+from chatkeep.dialects import media
+from chatkeep.dialects.base import collapse
+from chatkeep.dialects.fields import hint
 from chatkeep.dialects.objects import to_plain
 from chatkeep.errors import InvalidInputError
 from chatkeep.messages import Message
@@ -43,7 +47,7 @@ def plain(chunk: object) -> Item:
     """An SDK's chunk or response as a dict."""
     data = chunk if isinstance(chunk, dict) else to_plain(chunk)
     if not isinstance(data, dict):
-        raise InvalidInputError(f"expected a chunk of the SDK's stream, not {type(chunk).__name__}")
+        raise InvalidInputError(f"expected the SDK's response or chunk, not {type(chunk).__name__}")
     return data
 
 
@@ -71,6 +75,9 @@ def _merge(whole: Item, delta: Item) -> None:
 def _merge_entry(entries: list[Any], delta: object) -> None:
     if not isinstance(delta, dict):
         entries.append(delta)
+        return
+    if entries and delta.get("type") == hint(entries[-1], "type") in ("text", "thinking"):
+        _merge(entries[-1], delta)
         return
     # Some servers give every call the same index, or none, and then only the id tells them apart.
     for entry in reversed(entries):
@@ -117,7 +124,11 @@ class _ChatCompletions(Assembler):
         for choice in plain(chunk).get("choices") or ():
             if choice.get("index"):
                 raise InvalidInputError("the stream has several choices; add the one you want")
-            _merge(self._message, choice.get("delta") or {})
+            delta = choice.get("delta") or {}
+            # Mistral sends text and lists of blocks by turns.
+            if isinstance(text := delta.get("content"), str):
+                delta = {**delta, "content": [{"type": "text", "text": text}] if text else None}
+            _merge(self._message, delta)
             if choice.get("finish_reason"):
                 self.is_whole = self.is_over = True
 
@@ -126,7 +137,12 @@ class _ChatCompletions(Assembler):
         for call in message.get("tool_calls", ()):
             call.pop("index", None)
             call.setdefault("type", "function")
-        return {"content": None if message.get("tool_calls") else "", **message}
+        if sound := hint(message.get("audio"), "data"):
+            # Each piece was encoded, and so padded, by itself.
+            pieces = map(media.decode, re.findall("[^=]+", sound))
+            message["audio"]["data"] = media.encode(b"".join(filter(None, pieces)))
+        content = collapse(message.get("content", []))
+        return {**message, "content": content or (None if message.get("tool_calls") else "")}
 
 
 def _kind(event: Any) -> object:
@@ -234,6 +250,10 @@ class _LangChain(Assembler):
         self._chunks: list[Any] = []
 
     def feed(self, chunk: Any) -> None:
+        from langchain_core.messages import BaseMessage
+
+        if not isinstance(chunk, BaseMessage):
+            raise InvalidInputError(f"expected a chunk of a message, not {type(chunk).__name__}")
         self._chunks.append(chunk)
 
     def reply(self) -> Any:

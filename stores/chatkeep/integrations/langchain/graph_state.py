@@ -47,6 +47,15 @@ def _saved_ids(state: Mapping[str, Any]) -> set[str | None]:
     return {message.id for message in state["messages"] if _mark(message) in saved}
 
 
+def _without_restated(
+    messages: Sequence[BaseMessage], state: Mapping[str, Any]
+) -> Sequence[BaseMessage]:
+    """LangChain's own summary of messages that were stored would pass for a new question."""
+    if not state.get(SAVED):
+        return messages
+    return [m for m in messages if m.additional_kwargs.get("lc_source") != "summarization"]
+
+
 def _graph_id(message: Message) -> object:
     if message.native is None or message.dialect != "langchain":
         return message.id
@@ -80,7 +89,8 @@ def _load(message: BaseMessage) -> Message:
 async def save(memory: Conversation, state: Mapping[str, Any]) -> None:
     """Store the messages with which a run ended."""
     saved = _saved_ids(state)
-    new = [_load(message) for message in state["messages"] if message.id not in saved]
+    own = _without_restated(state["messages"], state)
+    new = [_load(message) for message in own if message.id not in saved]
     if new:
         await memory.record(lambda stored: _not_yet_stored(new, stored, saved))
 
@@ -91,6 +101,7 @@ async def with_window(memory: Conversation, request: ModelRequest[Any]) -> Model
     saved = _saved_ids(request.state)
     unsaved = [message for message in own if message.id not in saved]
     new = list(map(_load, unsaved))
+    memory.check_size(new)
     asked = max((at for at, m in enumerate(own) if isinstance(m, HumanMessage)), default=None)
 
     def choose(stored: list[Message]) -> Sequence[Message]:
@@ -120,7 +131,7 @@ def _split(request: ModelRequest[Any]) -> tuple[list[BaseMessage], ...]:
     before: list[BaseMessage] = []
     own: list[BaseMessage] = []
     after: list[BaseMessage] = []
-    for message in request.messages:
+    for message in _without_restated(request.messages, request.state):
         if message.id in in_state:
             own.append(message)
         elif isinstance(message, ToolMessage) and message.tool_call_id in malformed:
