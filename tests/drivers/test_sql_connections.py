@@ -138,7 +138,7 @@ def test_a_wait_for_a_lock_ends_with_a_known_outcome(url):
 def test_a_writer_that_vanished_mid_transaction_does_not_keep_its_lock(url):
     with (
         proxied(url) as (proxy, address),
-        open_raw(address, timeout=1) as lost,
+        open_raw(address, timeout=2) as lost,
         open_raw(url) as other,
     ):
         head = lost.write("k", lost.write("k", None, [b"a"] * 32), [b"a"] * 32)
