@@ -7,6 +7,7 @@ from chatkeep import (
     ConfigError,
     CorruptDataError,
     Message,
+    MessageWindow,
     aio,
     open_store,
     serializers,
@@ -141,3 +142,24 @@ def test_a_three_method_store_can_seal_its_bytes():
     assert keys.unseal(sealed, "7") == data
     with pytest.raises(CorruptDataError, match="moved"):
         keys.unseal(sealed, 8)
+
+
+@pytest.mark.parametrize("old", [OLD, None], ids=["old key", "plain"])
+def test_an_emptied_memory_outlives_the_old_key(sqlite, old):
+    with sqlite(old) as store:
+        say(store, "a", "x")
+        ChatMemory(store, "a").rewind()
+    with sqlite(NEW) as store:
+        assert store.get_messages("a") == []
+        say(store, "a", "y")
+    with sqlite(NEW) as store:
+        assert texts(store, "a") == ["y"]
+
+
+def test_a_transcript_behind_an_empty_window_still_needs_its_key(sqlite):
+    with sqlite(OLD) as store:
+        memory = ChatMemory(store, "a", MessageWindow(1), history=True)
+        memory.add(Message.user("x"), Message.user("y"))
+        memory.set([])
+    with sqlite(NEW) as store, pytest.raises(CorruptDataError, match="needs the"):
+        store.get_messages("a")

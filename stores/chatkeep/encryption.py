@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from chatkeep.errors import ConfigError, CorruptDataError
 from chatkeep.plugins import missing_extra
 from chatkeep.store.driver import Commit, Driver, Frame, Head, Snapshot, Span, Unchanged
-from chatkeep.store.format import SEALED
+from chatkeep.store.format import SEALED, Meta, pack_head, unpack_head
 from chatkeep.store.ids import MemoryId, key_of
 from chatkeep.store.layer import Layer
 
@@ -43,7 +43,9 @@ class Keyring:
     """
 
     def __init__(self, keys: str) -> None:
-        entries = keys.replace(",", " ").split() if isinstance(keys, str) else []
+        if not isinstance(keys, str):
+            raise ConfigError("encryption_keys must be one text, with commas between the keys")
+        entries = keys.replace(",", " ").split()
         self._reads_plain = _PLAIN in entries[1:]
         self._ciphers: dict[bytes, AESGCM] = {}
         for position, entry in enumerate(entries or [""]):
@@ -112,9 +114,20 @@ class EncryptingDriver(Layer):
 
     def _opened(self, key: str, snapshot: Snapshot) -> Snapshot:
         head = snapshot.head
+        if self._was_left_behind(head):
+            empty = pack_head(head.revision, head.start, head.end, False, Meta())
+            return Snapshot(empty, [], snapshot.ttl)
         meta = self._keys._unseal(head.meta, self._place_of(key, head), as_text=True)
         frames = self._opened_frames(key, snapshot.frames)
         return Snapshot(replace(head, meta=meta), frames, snapshot.ttl)
+
+    def _was_left_behind(self, head: Head) -> bool:
+        """An emptied memory keeps a head but is not listed, so no rewrite gives it the new key."""
+        if head.listed or head.start != head.end:
+            return False
+        if header := _HEADER.match(head.meta):
+            return bytes(header[1]) not in self._keys._ciphers
+        return not (self._keys._reads_plain or unpack_head(head).window)
 
     def _sealed(self, key: str, commit: Commit) -> Commit:
         seal, head = self._keys._seal, commit.head
