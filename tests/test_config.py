@@ -116,6 +116,8 @@ def test_policies(text, policy):
         ("url = memory://", r"chatkeep.toml: it is not valid TOML.*line 1"),
         (FILE.encode("utf-16"), "not UTF-8"),
         ('url = "${UNSET_PASSWORD}"', "UNSET_PASSWORD} is used, but"),
+        ('url = "memory://${NAME:-chat}"', "shell's defaults are not read"),
+        ('encryption_keys = ["a", "b"]\n' + FILE, "with commas between"),
         ('url = "memory://?histroy=1"', "'histroy'; did you mean 'history'"),
         ('url = "memory://?ttl=5&polcy="', "did you mean 'policy'"),
         ('url = "sqlite:///chat.db?Dialect=gemini"', "did you mean 'dialect'"),
@@ -170,3 +172,27 @@ def test_the_example_app_runs_unchanged(backend, fresh_url, monkeypatch, tmp_pat
     ]
     assert replies[1] == "I remember: two, three, four\n"
     assert list(tmp_path.glob("chat.db")) == []
+
+
+def test_a_setting_below_the_policy_is_refused_even_if_that_is_overridden(toml, monkeypatch):
+    monkeypatch.setenv("CHATKEEP_URL", URL)
+    with pytest.raises(ConfigError, match="namespace is inside the policy"):
+        load_config(toml('[policy]\nturns = 1\nnamespace = "shop"'), policy="none")
+
+
+def test_a_whole_url_from_the_environment_is_not_escaped(monkeypatch):
+    monkeypatch.setenv("BASE", URL)
+    assert load_config({"url": "${BASE}?namespace=a@b"}).url == URL
+
+
+def test_a_url_in_the_variable_for_a_file(monkeypatch):
+    monkeypatch.setenv("CHATKEEP_CONFIG", URL)
+    with pytest.raises(ConfigError, match="goes in CHATKEEP_URL"):
+        load_config()
+
+
+def test_a_module_that_fails_as_it_is_imported(tmp_path, monkeypatch):
+    (tmp_path / "needs_a_key.py").write_text("{}['API_KEY']")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ConfigError, match="KeyError: 'API_KEY'"):
+        load_config(URL, policy="summarizer=needs_a_key:summarize")

@@ -72,6 +72,8 @@ def load_config(
         source, settings = None, {**settings, "url": source}
     if source is None:
         source = os.environ.get("CHATKEEP_CONFIG") or {}
+        if "://" in source:
+            raise ConfigError("CHATKEEP_CONFIG names a TOML file; a URL goes in CHATKEEP_URL")
     chosen = _merged([read_source(source), read_environment(), layer_of(settings)])
     if "url" not in chosen:
         raise ConfigError(

@@ -15,7 +15,7 @@ _MEMORY_OPTIONS = ("policy", "dialect", "history")
 _IN_URL = (*STORE_OPTIONS, *_MEMORY_OPTIONS)
 _SETTINGS = ("url", *_IN_URL, "encryption_keys")
 _PREFIX = "CHATKEEP_"
-_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_REFERENCE = re.compile(r"\$\{(\w+)(:?[-?=][^}]*)?\}")
 
 
 def known_keys(kind: str, given: Mapping[Any, Any], known: Collection[str]) -> dict[str, Any]:
@@ -93,21 +93,27 @@ def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         problem = "it is not UTF-8 text, which TOML must be"
     except (ValueError, RecursionError) as error:
         problem = f"it is not valid TOML: {error}"
-    except ConfigError as error:
+    except (ConfigError, RuntimeError) as error:  # the latter for an unknown ~user
         problem = str(error)
     raise ConfigError(f"{redact(os.fspath(path))}: {problem}")
 
 
 def _with_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
     known = known_keys("setting", settings, _SETTINGS)
+    # Checked here, since a policy that is overridden is never looked at.
+    if isinstance(policy := known.get("policy"), Mapping) and (stray := policy.keys() & _SETTINGS):
+        raise ConfigError(f"{min(stray)} is inside the policy; move it above [policy]")
     return {name: _filled_in(value, name == "url") for name, value in known.items()}
 
 
 def _filled_in(value: Any, is_url: bool = False) -> Any:
     def secret(reference: re.Match[str]) -> str:
+        if reference[2]:
+            raise ConfigError(f"write just ${{{reference[1]}}}; a shell's defaults are not read")
         if not (found := os.environ.get(reference[1])):
             raise ConfigError(f"{reference[0]} is used, but that environment variable is not set")
-        in_login, in_query = "@" in value[reference.end() :], "?" in value[: reference.start()]
+        before, after = value[: reference.start()], value[reference.end() :]
+        in_login, in_query = bool(before) and "@" in after, "?" in before
         escaped = is_url and (in_login or in_query)
         return quote(found, safe="", errors="surrogateescape") if escaped else found
 

@@ -90,7 +90,8 @@ def _imported(name: str, reference: str) -> Any:
 
     try:
         return resolve_name(reference)
-    except (ImportError, AttributeError, ValueError) as error:
+    except Exception as error:  # importing runs the module
         raise ConfigError(
-            f"the policy's {name} must be a module:function that can be imported: {error}"
+            f"the policy's {name} must be a module:function that can be imported: "
+            f"{type(error).__name__}: {error}"
         ) from error
