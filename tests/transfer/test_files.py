@@ -318,3 +318,10 @@ def test_what_a_syntax_error_leaves_unread_is_told(load, layout, read, unread):
     stored, problems = load(layout.translate({ord(k): raw(record(k.lower(), "x")) for k in "ABC"}))
     assert sorted(stored) == list(read)
     assert problems[-1].endswith(f"; {unread} was not read")
+
+
+@pytest.mark.parametrize("key", ["session_id", "sessionId", "SessionId", "chatId"])
+def test_messages_of_different_owners_are_never_merged(key):
+    data = json.dumps([{key: owner, "role": "user", "content": "x"} for owner in "aba"])
+    found = read_file(io.BytesIO(data.encode()))
+    assert [(each.memory_id, len(each.messages)) for each in found] == [("a", 2), ("b", 1)]

@@ -250,7 +250,9 @@ def test_mistakes_are_named(database, cache, tmp_path, target):
         ("langchain", url, "x; DROP TABLE message_stor", "unknown table"),
         ("langchain", url, "message_stor", "no column 'message'"),
         ("langchain", f"sqlite:///{tmp_path}/missing.db", None, "no SQLite file"),
-        ("langchain", str(tmp_path / "missing"), None, "neither a file nor a folder"),
+        ("langchain", str(tmp_path / "missing"), None, "nor a file or folder"),
+        ("langchain", str(tmp_path), None, "neither a file nor a folder"),
+        ("langchain", str(tmp_path / "target.db"), None, "name it as sqlite:///"),
         ("openai-agents", cache[0], "nobody", "key prefix 'nobody'"),
     ]:
         with pytest.raises(ConfigError, match=cause):

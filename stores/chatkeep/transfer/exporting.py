@@ -59,6 +59,7 @@ def export(
                 separator = b",\n"
             yield outcome
         stream.write(b"\n]\n" if array else b"")
+        stream.flush()
 
     replaces = isinstance(file, str | os.PathLike) and _holds_an_export(Path(file))
     with _writing(file) as stream:

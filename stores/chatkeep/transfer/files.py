@@ -14,7 +14,9 @@ from chatkeep.transfer import lossless
 from chatkeep.transfer.json_values import Value
 from chatkeep.transfer.stores import backup_of, conversation_of
 
-_OWNER_KEYS = ("memory_id", "session_id", "conversation_id", "thread_id", "chat_id")
+_OWNERS = ("memory", "session", "conversation", "thread", "chat")
+# A spelling that went unnoticed would merge different people's messages into one memory.
+_OWNER_KEYS = [key for o in _OWNERS for key in (f"{o}_id", f"{o}Id", f"{o.title()}Id")]
 
 
 class Found(NamedTuple):

@@ -16,6 +16,7 @@ from chatkeep.store.backup import Backup, check_backup
 
 MARK = "chatkeep"
 _JSON = JsonSerializer()
+_MALFORMED = "a field is missing, unknown or of the wrong type"
 
 
 class _Line(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -64,5 +65,5 @@ def _message(record: dict[str, Any], position: int) -> Message:
         # msgspec would write a NaN as null, and so hide it.
         return from_record(_JSON.decode(json.dumps(record).encode()))
     except Exception as error:
-        detail = error if isinstance(error, ChatkeepError) else type(error).__name__
+        detail = error if isinstance(error, ChatkeepError) else _MALFORMED
         raise InvalidInputError(f"messages[{position}] is malformed: {detail}") from None

@@ -16,7 +16,7 @@ from chatkeep.transfer.stores import as_window, conversation_of, forget, take, w
 # These concern one memory, so a transfer goes on. Any other error would meet every memory.
 FAULTS_OF_ONE = (ConflictError, CorruptDataError, InvalidInputError, LimitError)
 
-_RESTARTED = "it was cleared at the source and begun again, and the target has the old conversation"
+_RESTARTED = "it was cleared at the source and begun again; prune to replace the old conversation"
 _DIFFERENT = "the target has a different conversation, or was written to since the last transfer"
 
 

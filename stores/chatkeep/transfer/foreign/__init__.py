@@ -51,6 +51,8 @@ def read(system: str, url: str, name: str | None) -> Iterator[Found]:
 
 
 def _rows(system: str, url: str, name: str | None) -> Iterator[Row]:
+    if url.startswith("jdbc:"):
+        raise ConfigError("leave out 'jdbc:', and write the URL as postgresql://user@host/database")
     is_path = system == "langchain" and "://" not in url
     scheme = "file" if is_path else scheme_of(url).partition("+")[0]
     module, extra = _BACKENDS.get(scheme, ("", ""))

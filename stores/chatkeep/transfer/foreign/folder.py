@@ -11,6 +11,8 @@ from chatkeep.transfer.foreign.rows import Row
 def rows(_system: str, url: str, name: str | None) -> Iterator[Row]:
     """One file, or a folder's files that match the pattern `name`. Each id is a file's name."""
     path = folder_of(url) if "://" in url else Path(url)
+    if not path.exists():  # not shown: it may be a mistyped URL, with its password
+        raise ConfigError("the source is neither a URL, nor a file or folder that exists")
     pattern = name or "*.json"
     files = sorted(file for file in path.glob(pattern) if file.is_file()) or [path]
     if not files[0].is_file():
@@ -22,4 +24,6 @@ def rows(_system: str, url: str, name: str | None) -> Iterator[Row]:
     if len(ids) < len(files):
         raise ConfigError(f"{pattern} matches files whose names differ only in their endings")
     for memory_id, file in ids.items():
-        yield Row(memory_id, file.read_bytes())
+        if (data := file.read_bytes()).startswith(b"SQLite format"):
+            raise ConfigError(f"that is a database; name it as sqlite:///{file}")
+        yield Row(memory_id, data)

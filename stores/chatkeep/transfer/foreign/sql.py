@@ -86,7 +86,7 @@ def _table(inspector: sa.Inspector, qualified: str) -> sa.TableClause:
     schema, _, name = qualified.rpartition(".")
     names = [*inspector.get_table_names(schema or None), *inspector.get_view_names(schema or None)]
     if not names:
-        raise ConfigError("the database has no tables")
+        raise ConfigError(f"the {f'schema {schema!r}' if schema else 'database'} has no tables")
     # Java writes its names unquoted, and each database folds their case in its own way.
     matches = [name] if name in names else [n for n in names if n.lower() == name.lower()]
     if not matches:
