@@ -20,7 +20,8 @@ class Handler(BaseHTTPRequestHandler):
         if question == "html":
             self.wfile.write(b"<html>Not an API</html>")
             return
-        for text in f"{len(request['messages'])} seen; ", question:
+        seen = f"{len(request['messages'])} seen; "
+        for text in ("\ud83d", "\ude00", "\ud83d") if question == "halves" else (seen, question):
             self.send({"delta": {"content": text}})
         if question != "break off":
             self.send({"delta": {}, "finish_reason": "stop"})

@@ -15,7 +15,8 @@ def chat(chatkeep, monkeypatch):
     with serving() as (base_url, requests):
 
         def run(typed, *options):
-            monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+            data = typed.encode(errors="surrogateescape")
+            monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data), "utf-8"))
             return chatkeep("chat", URL, "--base-url", base_url, "--model", "m", *options)
 
         run.requests = requests
@@ -60,6 +61,7 @@ def test_a_turn_that_fails_changes_nothing(chat, monkeypatch, question):
 def test_no_credential_is_sent_unasked(chat, monkeypatch):
     for name in "API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID":
         monkeypatch.setenv(f"OPENAI_{name}", "hunter2")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: hunter2")
     chat("a\n")
     assert "hunter2" not in str(chat.requests[0][0])
     status, _, err = chat("a\n", "--key-env", "sk-hunter2")
@@ -69,3 +71,9 @@ def test_no_credential_is_sent_unasked(chat, monkeypatch):
 def test_a_reply_cannot_drive_the_terminal(chat):
     assert chat("\x1b[2J[b]x\n").out == "1 seen; \\x1b[2J[b]x\n"
     assert stored()[1] == "1 seen; \x1b[2J[b]x"
+
+
+def test_odd_text_does_not_end_the_chat(chat):
+    status, _, err = chat("\ufeffa\r\ncaf\udce9\nhalves\n")
+    assert (status, err) == (1, "Error: that line is not utf-8 text\n")
+    assert stored() == ["a", "1 seen; a", "halves", "😀\ufffd"]

@@ -143,7 +143,9 @@ def test_rm_erases_all_that_was_named_or_nothing(chatkeep, store, tmp_path, monk
         say(store, key, "x")
     damage(tmp_path / "chat.db", "b")
     monkeypatch.setenv("CHATKEEP_URL", URL)
-    assert chatkeep("rm", "other.db", "a").status == 1
+    assert chatkeep("rm", "unknown", "a").status == 1
+    for mistyped in "other.db", "./chats", "/var/chats", "redis:/cache", "redis//cache":
+        assert chatkeep("rm", "-f", mistyped, "a").status == 2
     assert chatkeep("rm", "a", "b") == (0, "2 erased\n", "")
     assert chatkeep("rm", URL, "a", "c", "-f") == (0, "1 erased\n", "")
     monkeypatch.setattr("sys.stdin", io.StringIO("n\n"))
@@ -194,7 +196,7 @@ def test_copy_reports_and_exits_by_what_happened(chatkeep, store):
         assert (status, report["counts"]) == (1, {"written": 1, "conflict": 1})
         assert (report["problems"][0]["memory_id"], "--overwrite" in err) == ("b", True)
         assert chatkeep(*words, "--overwrite") == (0, "1 overwritten, 1 unchanged\n", "")
-        assert chatkeep(*words, "--id", "unknown")[:2] == (1, "1 gone\n")
+        assert chatkeep(*words, "--id", "b?") == (1, "1 gone\n", "gone 'b?': it does not exist\n")
         store.delete_messages("a")
         assert "--prune" in chatkeep(*words).err
         assert chatkeep(*words, "--prune", "--quick").out == "1 unchanged, 1 pruned\n"
@@ -238,3 +240,12 @@ def test_a_target_keeps_its_own_namespace(chatkeep, store, tmp_path, monkeypatch
     monkeypatch.setenv("CHATKEEP_NAMESPACE", "elsewhere")
     assert chatkeep("copy", URL, *words, "-n", "default").status == 0
     assert chatkeep("ls", "file://x", "-n", namespace).out == "a\n"
+
+
+def test_a_namespace_that_may_be_a_mistake_is_pointed_out(chatkeep, store):
+    say(store, "a", "x")
+    assert "nothing in the namespace 'typo'" in chatkeep("copy", URL, "file://x", "-n", "typo").err
+    assert chatkeep("copy", URL, "file://x", "--to-namespace", "").status == 2
+    assert chatkeep("copy", URL, "file://x", "--to-namespace", "b").err == ""
+    assert "is 'default', not 'b'" in chatkeep("copy", "file://x?namespace=b", "file://y").err
+    assert [chatkeep("rewrite", URL, "-n", name).status for name in ("default", "typo")] == [0, 1]

@@ -1,5 +1,6 @@
 """What all commands share."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -67,6 +68,11 @@ def test_a_broken_plug_in_breaks_only_itself(chatkeep, tmp_path, monkeypatch):
         (["export", "memory://", "-o", "no/such/folder"], "does not exist"),
         (["export", "memory://", "--dialect", "antropic"], "did you mean 'anthropic'"),
         (["import", "missing.jsonl", "sqlite:///chat.db"], "no file 'missing.jsonl'"),
+        (["import", "redis:/app:hunter2@cache", "memory://"], "no file"),
+        (["import", "--from", "langchain", "password=hunter2", "memory://"], "neither a URL"),
+        (["import", "--from", "spring-ai", "jdbc:mysql://db", "memory://"], "leave out 'jdbc:'"),
+        (["show", "chat.db", "a"], "by its URL"),
+        (["ls", "~no-such-user/chat.toml"], "chat.toml: "),
         (["import", ".", "memory://"], "directory"),
         (["import", "redis://app:hunter2@cache", "sqlite:///chat.db"], "--from"),
         (["copy", "memory://a", "memory://a"], "same store"),
@@ -98,6 +104,16 @@ def test_a_closed_pipe_is_silent(large, words):
         assert process.stdout.read(10)
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 1)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+def test_a_full_disk_is_one_line_even_if_the_output_is_small(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with open_store(url := f"file://{tmp_path}") as store:
+        store.update_messages("a", [Message.user("x")])
+    with open("/dev/full", "wb") as full:
+        run = subprocess.run([*PROGRAM, "export", url], stdout=full, stderr=subprocess.PIPE)
+    assert (run.returncode, run.stderr) == (2, b"Error: [Errno 28] No space left on device\n")
 
 
 def test_ctrl_c_is_silent(large):

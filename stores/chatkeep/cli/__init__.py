@@ -1,5 +1,6 @@
 """The `chatkeep` command. Other packages add commands through `chatkeep.commands` entry points."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from io import TextIOWrapper
@@ -36,7 +37,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _application()(args=arguments, prog_name="chatkeep")
     except (ChatkeepError, OSError) as error:
         complain(error)
+        _drop_unwritable_output()
         raise SystemExit(2) from None
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would fail on it again as it exits, with a status of its own."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _application() -> typer.Typer:

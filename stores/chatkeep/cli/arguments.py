@@ -1,5 +1,6 @@
 """The arguments that commands share, and the stores that they name."""
 
+import re
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -23,6 +24,8 @@ class _NoStoreError(ConfigError):
 
 
 STORE_HELP = "A store's URL, or a TOML file. By default, $CHATKEEP_URL or $CHATKEEP_CONFIG."
+_NAME_A_STORE = "name a store by its URL, such as sqlite:///chat.db, or by a .toml file"
+_MISTYPED_STORE = re.compile(r"^(?:[\w+]+[:/]|\.{0,2}|~)[/\\]|\.(?:db|sqlite3?)$", re.IGNORECASE)
 
 StoreName = Annotated[
     str | None, typer.Argument(metavar="[STORE]", help=STORE_HELP, show_default=False)
@@ -41,6 +44,8 @@ def store_and_ids(words: list[str] | None) -> tuple[str | None, list[str]]:
     """Split `[STORE] ID...`. The first word is the store if it is a URL or a TOML file's name."""
     if words and ("://" in words[0] or words[0].lower().endswith(".toml")):
         return words[0], words[1:]
+    if words and _MISTYPED_STORE.search(words[0]):  # the other ids were not meant for $CHATKEEP_URL
+        raise ConfigError(f"{_NAME_A_STORE}; if the first word is an id, put the store before it")
     return None, words or []
 
 
@@ -50,7 +55,7 @@ def configured(name: str | None, namespace: str | None, **settings: Any) -> Conf
     if name is None or "://" in name:
         return load_config(name, **given)
     if not name.lower().endswith(".toml"):
-        raise ConfigError("name a store by its URL, such as sqlite:///chat.db, or by a .toml file")
+        raise ConfigError(_NAME_A_STORE)
     return load_config({}, **{**read_file(name), **given})
 
 

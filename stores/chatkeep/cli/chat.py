@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from io import TextIOWrapper
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -62,6 +63,8 @@ def chat(
         memory = config.memory(live, id)
         if system:
             memory.add(Message.system(system))
+        if isinstance(sys.stdin, TextIOWrapper):  # one bad line must not end the chat
+            sys.stdin.reconfigure(errors="surrogateescape")
         if is_terminal := sys.stdin.isatty():
             _greet(memory)
         all_answered = True
@@ -82,11 +85,14 @@ def _client(base_url: str, key_env: str | None) -> "OpenAI":
     if not (key and key.isascii() and key.isprintable()):
         # The name is not repeated, in case the key itself was given for it.
         raise ConfigError("--key-env must name an environment variable that holds the API key")
+    # Left to itself, the SDK would send OpenAI's credentials to whichever endpoint this is.
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
     try:
-        # Left to itself, the SDK would send OpenAI's credentials to whichever endpoint this is.
-        return OpenAI(base_url=base_url, api_key=key, organization="", project="", max_retries=1)
+        return OpenAI(base_url=base_url, api_key=key, max_retries=1)
     except Exception as error:
         raise ConfigError(f"--base-url cannot be used: {scrub(str(error), base_url)}") from None
+    finally:
+        os.environ.update(hidden)
 
 
 def _greet(memory: ChatMemory) -> None:
@@ -98,7 +104,7 @@ def _greet(memory: ChatMemory) -> None:
 
 def _next_line(is_terminal: bool) -> str | None:
     try:
-        return input("\n> " if is_terminal else "").strip()
+        return input("\n> " if is_terminal else "").removeprefix("\ufeff").strip()
     except EOFError:
         typer.echo(nl=is_terminal)
         return None
@@ -139,17 +145,23 @@ class _Model:
             said = scrub(str(error.__cause__ or error), self._url)
             if self._client.api_key != "none":
                 said = said.replace(self._client.api_key, "***")
+            if getattr(error, "status_code", None) == 404:
+                said = f"check --model, and --base-url, which usually ends in /v1: {said}"
             raise UnavailableError(f"{redact(self._url)}: {said[:500]}") from None
         finally:
             typer.echo(nl=any(pieces))
         if not (is_whole and any(pieces)):
             raise UnavailableError(f"{redact(self._url)} did not send a whole reply")
-        return "".join(filter(None, pieces))
+        # Two chunks may each have half of a surrogate pair.
+        units = "".join(filter(None, pieces)).encode("utf-16", "surrogatepass")
+        return units.decode("utf-16", "replace")
 
 
 def _take_turn(question: str, store: Store, memory: ChatMemory, model: _Model) -> bool:
     """Store the question with its answer, or neither."""
     try:
+        if any("\udc80" <= character <= "\udcff" for character in question):
+            raise InvalidInputError(f"that line is not {sys.stdin.encoding} text")
         asked = Message.user(question)
         # Prompting from a scratch copy means that a turn which fails has evicted nothing.
         with open_store("memory://") as scratch:

@@ -22,6 +22,7 @@ from chatkeep.cli.arguments import (
 from chatkeep.cli.reporting import run_and_report
 from chatkeep.cli.terminal import complain
 from chatkeep.errors import ConfigError
+from chatkeep.store.urls import redact
 
 
 def copy(
@@ -56,11 +57,10 @@ def copy(
     """
     from chatkeep import transfer
 
-    if not to_namespace and not names_a_namespace(target):
-        to_namespace = namespace
+    is_unsaid = to_namespace is None and not names_a_namespace(target)
     with (
         opened(source, namespace) as old,
-        opened_target(target, to_namespace or None, dry_run) as new,
+        opened_target(target, namespace if is_unsaid else to_namespace, dry_run) as new,
     ):
         report = run_and_report(
             "Copying",
@@ -77,7 +77,13 @@ def copy(
             ),
             format,
             dry_run=dry_run,
+            named=bool(id),
         )
+    if not report.counts:
+        complain(f"the source has nothing in the namespace {old.namespace!r}", "Note")
+    elif is_unsaid and new.namespace != old.namespace:
+        differs = f"the target's namespace is {new.namespace!r}, not {old.namespace!r}"
+        complain(f"{differs}; --to-namespace sets it", "Note")
     if report.counts[transfer.Status.STALE]:
         complain("the source has deleted the stale memories; --prune erases their copies", "Note")
     if report.counts[transfer.Status.CONFLICT]:
@@ -126,6 +132,7 @@ def export(
                 progress=progress,
             ),
             to_stderr=True,
+            named=bool(ids),
         )
     raise typer.Exit(int(not report.ok or bool(ids and report.counts[transfer.Status.GONE])))
 
@@ -182,7 +189,7 @@ def import_(
             "between chatkeep's own stores, use `chatkeep copy`"
         )
     if not system and source != "-" and not Path(source).exists():
-        raise ConfigError(f"there is no file {source!r}")
+        raise ConfigError(f"there is no file {redact(source)!r}")
     with opened_target(store, namespace, dry_run) as target:
 
         def run(progress: transfer.Progress) -> transfer.Report:

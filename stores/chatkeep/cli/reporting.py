@@ -20,8 +20,12 @@ def run_and_report(
     *,
     dry_run: bool = False,
     to_stderr: bool = False,
+    named: bool = False,
 ) -> "Report":
-    """Run `transfer(progress)`. Each outcome that has something to say goes to stderr at once."""
+    """Run `transfer(progress)`. Each outcome that has something to say goes to stderr at once.
+
+    With `named`, the user chose the ids, and is told which of them are missing.
+    """
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
@@ -38,9 +42,10 @@ def run_and_report(
 
     def advance(outcome: "Outcome") -> None:
         bar.advance(task)
-        if outcome.detail:
+        is_missing = named and outcome.status == "gone"
+        if detail := "it does not exist" if is_missing else outcome.detail:
             whose = f" {outcome.memory_id[:200]!r}" if outcome.memory_id else ""
-            complain(outcome.detail, f"{outcome.status}{whose}")
+            complain(detail, f"{outcome.status}{whose}")
 
     with bar:
         report = transfer(advance)

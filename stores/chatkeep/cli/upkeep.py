@@ -92,4 +92,6 @@ def rewrite(
         report = run_and_report(
             "Rewriting", lambda progress: transfer.rewrite(live, progress=progress), format
         )
-    raise typer.Exit(0 if report.ok else 1)
+    if not report.counts:  # success is the sign that an old key may be dropped
+        complain(f"there is nothing in the namespace {live.namespace!r}")
+    raise typer.Exit(0 if report.ok and report.counts else 1)
