@@ -144,7 +144,7 @@ def test_without_plyvel_the_other_embedded_backends_are_compared(run, monkeypatc
         (["--dialect", "gemini"], "needs --workload"),
         (["--workload", "absent.jsonl"], "absent.jsonl"),
         (["--html", "absent/page.html"], "folder that exists"),
-        (["--workload", "chat.json", "--html", "./chat.json"], "would overwrite"),
+        (["--html", "chat.json"], "would overwrite"),
     ],
 )
 def test_a_mistake_is_named_before_any_work(run, tmp_path, monkeypatch, words, message):

@@ -83,8 +83,8 @@ def compare(
     if dialect and not workload:
         raise ConfigError("--dialect describes a file, so it needs --workload")
     replayed = workload_from(workload, dialect, turns) if workload else built_in_workload(turns)
-    if html and workload and html.exists() and html.samefile(workload):
-        raise ConfigError("--html would overwrite the workload")
+    if html and html.is_file() and html.stat().st_size and not _is_page(html):
+        raise ConfigError(f"--html would overwrite {html}, which is not an HTML page")
     if html and (html.is_dir() or not html.parent.is_dir()):  # before the run, not after
         raise ConfigError(f"--html must name a file in a folder that exists, not {html}")
     comparison = compare_stores(
@@ -95,14 +95,21 @@ def compare(
         threads=threads,
         conformance=conformance,
     )
-    if format == Format.JSON:
-        sys.stdout.write(table.to_json(comparison))
-    elif comparison.rows:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")  # not every terminal has "µ"
-        table.print_table(comparison, Console())
-    for store, problem in comparison.errors.items():
-        typer.echo(f"Error: could not measure {store}: {problem}", err=True)
-    if html and comparison.rows:
-        html.write_text(to_html(comparison), encoding="utf-8")
+    try:
+        if format == Format.JSON:
+            typer.echo(table.to_json(comparison), nl=False)
+        elif comparison.rows:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(errors="replace")  # not every terminal has "µ"
+            table.print_table(comparison, Console())
+    finally:  # a closed pipe must not cost the run
+        for store, problem in comparison.errors.items():
+            typer.echo(f"Error: could not measure {store}: {problem}", err=True)
+        if html and comparison.rows:
+            html.write_text(to_html(comparison), encoding="utf-8")
     raise typer.Exit(comparison.exit_status)
+
+
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(100).lstrip().lower().startswith((b"<!doctype html", b"<html"))

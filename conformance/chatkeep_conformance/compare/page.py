@@ -10,17 +10,18 @@ from chatkeep_conformance.compare.results import Comparison, Row
 from chatkeep_conformance.compare.table import COLUMNS, FIGURES, cells, method, notes
 from chatkeep_conformance.compare.timing import show_seconds
 
+_CHART_WIDTH = 400  # narrow enough that its text can be read on a phone
 _STYLE = """
 :root { color-scheme: light dark; --page: #f6f8fa; --paper: #fff; --line: #d0d7de; --soft: #57606a;
   --bad: #cf222e }
 @media (prefers-color-scheme: dark) {
   :root { --page: #0d1117; --paper: #161b22; --line: #30363d; --soft: #9198a1; --bad: #ff7b72 }
 }
-body { font: 15px/1.5 system-ui, sans-serif; background: var(--page); max-width: 1140px;
+body { font: 15px/1.5 system-ui, sans-serif; background: var(--page); max-width: 900px;
   margin: 2rem auto; padding: 0 1rem }
 h1 { margin-bottom: .3rem } h2 { margin-top: 2rem; font-size: 1.15rem }
 p { color: var(--soft); margin: .2rem 0 } p, li { overflow-wrap: anywhere }
-.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr));
+.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(360px, 100%), 1fr));
   gap: 1rem; margin-top: 1.5rem }
 svg { width: 100%; height: auto }
 svg, .table { border: 1px solid var(--line); border-radius: 6px; box-sizing: border-box }
@@ -62,9 +63,9 @@ def _charts(comparison: Comparison) -> list[str]:
         for row in comparison.rows:
             if (value := read(row)) is not None:
                 groups.setdefault(row.store, {})[row.serializer] = value
-        return bar_chart(title, groups, show) if groups else ""
+        return bar_chart(title, groups, show, _CHART_WIDTH) if groups else ""
 
-    throughput = f"Turns a second from {comparison.threads} threads (higher is better)"
+    throughput = f"Turns/s, {comparison.threads} threads (higher is better)"
     return [
         chart("Median turn (lower is better)", lambda row: row.turn.median, show_seconds),
         chart("99th percentile turn (lower is better)", lambda row: row.turn.p99, show_seconds),
