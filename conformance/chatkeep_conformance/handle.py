@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _WRITES = ("update_messages", "append_messages")
 # Ends a listing that would never end by itself.
-_MOST_ITEMS = 5_000_000
+MOST_ITEMS = 5_000_000
 
 
 class Handle:
@@ -47,7 +47,7 @@ class Handle:
                 return result
             if isinstance(result, AsyncIterator):
                 return [item async for item in result]
-            return list(islice(result, _MOST_ITEMS)) if isinstance(result, Iterator) else result
+            return list(islice(result, MOST_ITEMS)) if isinstance(result, Iterator) else result
 
     async def pause(self, seconds: float = 0) -> None:
         """Let other racers run."""

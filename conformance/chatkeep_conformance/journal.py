@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from chatkeep_conformance.clause import as_broken_promise
 from chatkeep_conformance.showing import show
 
 _Step = tuple[str, tuple[Any, ...], dict[str, Any]]
@@ -53,6 +54,17 @@ class Journal:
         before = self._steps.copy()
         yield
         self._steps = before
+
+    @contextmanager
+    def after(self, *events: str) -> Iterator[None]:
+        """Start a new example. If it fails, its input is these events and then its calls."""
+        self.begin()
+        try:
+            yield
+        except Exception as error:
+            broken = as_broken_promise(error)
+            broken.steps = broken.steps or (*events, *self.steps())
+            raise broken from None
 
     def steps(self) -> tuple[str, ...]:
         """The latest calls, as text."""

@@ -38,10 +38,10 @@ class Racer:
             await self.make(self._random.choice(moves), self._random.choice(ids))
             await self.handle.pause()
 
-    async def make(self, move: Move, memory_id: str) -> None:
+    async def make(self, move: Move, memory_id: str, size: int = 0) -> None:
         """Make one call, and record it unless it surely took no effect."""
         self._written += 1
-        size = self._random.randint(1, 3) if move in _METHODS else 0
+        size = (size or self._random.randint(1, 3)) if move in _METHODS else 0
         tokens = tuple(f"{self.name}.{self._written}.{n}" for n in range(size))
         messages = [Message.user(token) for token in tokens]
         start, end = time.perf_counter(), inf
@@ -111,7 +111,22 @@ def _likely_cause(read: Call, calls: list[Call]) -> str:
     ):
         if tokens:
             return f"; {cause} {show(tokens)}"
-    return ""
+    seen = {*read.tokens}
+    sources = [call for call in calls if call.kind != "read" and seen.intersection(call.tokens)]
+    for source in sources:
+        if not seen.issuperset(source.tokens):
+            return f"; it has only part of one {source.kind}"
+    if sum(source.kind == "replace" for source in sources) > 1:
+        return "; it mixes the lists of two replaces"
+    oldest = min((source.end for source in sources), default=inf)
+    for call in calls:
+        if call.kind == "replace" and oldest < call.start <= call.end < read.start:
+            return f"; it has what a finished {_kind(call)} had removed"
+    return "" if seen else "; it is empty"
+
+
+def _kind(call: Call) -> str:
+    return "delete" if call.kind == "replace" and not call.tokens else call.kind
 
 
 def _around(stuck: Call, calls: list[Call]) -> tuple[str, ...]:
@@ -122,7 +137,8 @@ def _around(stuck: Call, calls: list[Call]) -> tuple[str, ...]:
 
 def _describe(call: Call, zero: float) -> str:
     span = f"{(call.start - zero) * 1000:+.2f} to {(call.end - zero) * 1000:+.2f} ms"
-    return f"{call.client}: {call.kind} {show(call.tokens)}, {span}"
+    what = "delete" if _kind(call) == "delete" else f"{call.kind} {show(call.tokens)}"
+    return f"{call.client}: {what}, {span}"
 
 
 def batch(writer: object, number: int, size: int = 3) -> list[Message]:

@@ -8,6 +8,7 @@ import itertools
 import os
 import pickle
 import signal
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -138,16 +139,22 @@ def write_forever(trial: Trial, tell: Tell, ways: dict[str, str]) -> None:
     trial.race(trial.store, [write(trial.store, *way) for way in ways.items()])
 
 
-def die_at_line(trial: Trial, _tell: Tell, line: int, method: str, *args: object) -> bool:
-    """Make a call in a fork that is killed at the `line`th line. Say if it got that far."""
-    if pid := os.fork():
-        return os.WIFSIGNALED(os.waitpid(pid, 0)[1])
-    try:
-        lines = itertools.count(1)
-        with between_lines(
-            source_files(trial.store.subject),
-            lambda: next(lines) == line and os.kill(os.getpid(), signal.SIGKILL),  # type: ignore[func-returns-value]
-        ):
-            trial.store.do(method, *args)
-    finally:
-        os._exit(0)
+def die_at_line(trial: Trial, _tell: Tell, line: int, method: str, *args: object) -> str:
+    """Make a call in a fork that is killed at the `line`th line. Name it, if it got that far."""
+    lines = itertools.count(1)
+
+    def die(place: str) -> None:
+        if next(lines) == line:
+            note.write(place.encode())
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with tempfile.TemporaryFile(buffering=0) as note:
+        if pid := os.fork():
+            died = os.WIFSIGNALED(os.waitpid(pid, 0)[1])
+            note.seek(0)
+            return note.read().decode() or ("a line of its own" if died else "")
+        try:
+            with between_lines(source_files(trial.store.subject), die):
+                trial.store.do(method, *args)
+        finally:
+            os._exit(0)

@@ -21,6 +21,7 @@ from chatkeep import (
     Video,
     dialects,
 )
+from chatkeep.serializers import dumps
 
 ALL_BYTES = bytes(range(256))
 
@@ -42,6 +43,9 @@ VALUES: tuple[Any, ...] = (
     {"": 1, "a.b": 2, "$set": 3, "_id": 4, "1": 5, "A": 6, "a": 7, "nul\0": 8, "键": 9},
     {"type": "bytes", "data": "AAAA", "__type__": "bytes", "$bytes": "AAAA", "lc": 1},
     {"id": "x", "role": "system", "content": "y", "created_at": 0, "metadata": {"parts": []}},
+    # What stores turn awkward keys and values into, and so may wrongly turn back.
+    {"a\uff0eb": 1, "\uff04c": 2, "a%2Eb": 3, "a\\u002eb": 4, "a__dot__b": 5, "a~1b": 6},
+    [{tag: "AAAA"} for tag in ("$bytes", "__bytes__", "$b64", "__b64__", "$binary", "$date")],
 )
 
 
@@ -53,6 +57,17 @@ def numbered(count: int, label: str = "m") -> list[Message]:
 def random_text(size: int) -> str:
     """ASCII text of this size, which does not compress well."""
     return base64.b64encode(os.urandom(size * 3 // 4 + 3)).decode()[:size]
+
+
+def of_size(size: int, serializer: str) -> list[Message]:
+    """A conversation that `dumps` turns into exactly this many bytes."""
+    filler, length, moment = random_text(size), size, datetime(2024, 1, 1, tzinfo=UTC)
+    for _ in range(3):  # the length's own encoding may change with it
+        messages = [Message.user(filler[:length], created_at=moment)]
+        if not (excess := len(dumps(messages, serializer)) - size):
+            break
+        length -= excess
+    return messages
 
 
 def nested(depth: int) -> Any:
@@ -118,6 +133,7 @@ def odd_conversations() -> Iterator[list[Message]]:
 def dialect_conversations() -> Iterator[list[Message]]:
     """Providers' own messages, with nulls and keys that chatkeep does not know."""
     call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    use = {"type": "tool_use", "id": "a", "name": "f", "input": {"zebra": 1, "a": 2, "mid": 3}}
     items: dict[str, list[dict[str, Any]]] = {
         "openai_chat": [
             {"role": "developer", "content": "Be brief."},
@@ -132,6 +148,7 @@ def dialect_conversations() -> Iterator[list[Message]]:
         "anthropic": [
             {"role": "user", "content": [{"type": "text", "text": "Hi", "cache_control": None}]},
             {"role": "assistant", "content": [{"type": "not_invented_yet", "n": 1.0}]},
+            {"role": "assistant", "content": [use]},
         ],
         "gemini": [{"role": "model", "parts": [{"text": "", "thought_signature": ALL_BYTES}]}],
     }
@@ -151,6 +168,9 @@ def stamped_conversations() -> Iterator[list[Message]]:
     ]
     for year in (1901, 1970, 2039, 2999):
         yield [Message.user(f"in {year}", created_at=datetime(year, 1, 1, tzinfo=UTC))]
+    for year in (1969, 2024, 2999):  # seconds as a float lose some of these
+        start = moment.replace(year=year, day=1)
+        yield [Message.user("m", created_at=start.replace(microsecond=n**5)) for n in range(16)]
     yield [Message.user("east", created_at=moment.astimezone(timezone(timedelta(minutes=345))))]
 
 

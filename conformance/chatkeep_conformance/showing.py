@@ -73,7 +73,8 @@ def difference(expected: Sequence[Message], actual: object) -> tuple[str, str, s
     if not isinstance(actual, list) or not all(isinstance(item, Message) for item in actual):
         return "the reply is not a list of messages", show(expected), show(actual)
     if len(expected) != len(actual):
-        return f"got {len(actual):,} messages, not {len(expected):,}", show(expected), show(actual)
+        got = "1 message" if len(actual) == 1 else f"{len(actual):,} messages"
+        return f"got {got}, not {len(expected):,}", show(expected), show(actual)
     for at, (right, found) in enumerate(zip(expected, actual, strict=True)):
         for name in () if right is found else _FIELDS:
             for path, one, other in _differences(getattr(right, name), getattr(found, name)):

@@ -18,6 +18,7 @@ from chatkeep_conformance.clause import NotApplicable
 from chatkeep_conformance.handle import Handle, drive
 from chatkeep_conformance.journal import Journal
 from chatkeep_conformance.profiles import Profile
+from chatkeep_conformance.stepping import defines
 from chatkeep_conformance.target import Restartable, Target
 
 REQUIRED_METHODS = ("get_messages", "update_messages", "delete_messages")
@@ -69,6 +70,11 @@ class Trial:
     def built_in(self) -> bool:
         """Whether the store is chatkeep's own, over any driver."""
         return isinstance(self.store.subject, Store | aio.Store)
+
+    @cached_property
+    def own_append(self) -> bool:
+        """Whether appending is a second way to write, which may get ids and content wrong too."""
+        return defines(self.store.subject, "append_messages")
 
     def new_id(self) -> str:
         """An id that nobody else uses. It is not seeded, so that two runs can share a database."""

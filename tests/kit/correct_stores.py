@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import hashlib
+import math
 import os
 import sqlite3
 import tempfile
@@ -56,6 +57,15 @@ class Blobs(Lists):
         self.data.pop(self.key(memory_id), None)
 
 
+class Checking(Lists):
+    """Looks for a key before it deletes it."""
+
+    def delete_messages(self, memory_id):
+        key = str(memory_id)
+        if key in self.data:
+            del self.data[key]
+
+
 class Locked(Lists):
     """Changes lists in place, under one lock, and appends and lists too."""
 
@@ -83,6 +93,62 @@ class Locked(Lists):
     def memory_ids(self):
         with self.lock:
             return iter(list(self.data))
+
+
+class Expiring(Lists):
+    """Has namespaces and a ttl, and lists its ids a page at a time."""
+
+    capabilities = frozenset({Capability.ATOMIC_APPEND, Capability.LISTING, Capability.EXPIRY})
+    lock = threading.RLock()
+
+    def __init__(self, place, namespace="", ttl=None):
+        super().__init__(place)
+        self.namespace, self.ttl = namespace, ttl
+
+    def key(self, memory_id):
+        return self.namespace, str(memory_id)
+
+    def deadline(self):
+        return time.monotonic() + (self.ttl or math.inf)
+
+    def get_messages(self, memory_id):
+        messages, deadline = self.data.get(self.key(memory_id), ((), 0))
+        return list(messages) if time.monotonic() < deadline else []
+
+    def update_messages(self, memory_id, messages):
+        with self.lock:
+            self.data[self.key(memory_id)] = tuple(messages), self.deadline()
+
+    def append_messages(self, memory_id, messages):
+        with self.lock:
+            self.update_messages(memory_id, [*self.get_messages(memory_id), *messages])
+
+    def delete_messages(self, memory_id):
+        with self.lock:
+            self.data.pop(self.key(memory_id), None)
+
+    def memory_ids(self):
+        last = ""
+        while page := self.page_after(last):
+            yield from filter(self.get_messages, page)
+            last = page[-1]
+
+    def page_after(self, last):
+        ids = (key for namespace, key in list(self.data) if namespace == self.namespace)
+        return sorted(key for key in ids if key > last)[:100]
+
+
+class Caching(Blobs):
+    """Decodes a list only if its bytes have changed."""
+
+    cached = None, ()
+
+    def get_messages(self, memory_id):
+        blob, (seen, messages) = self.data.get(self.key(memory_id)), self.cached
+        if blob != seen:
+            messages = tuple(loads(blob)) if blob else ()
+            self.cached = blob, messages
+        return list(messages)
 
 
 class Files(ChatMemoryStore):
@@ -235,3 +301,27 @@ class Threaded(Awaited):
     async def call(self, method, *args):
         async with self.lock:
             return await asyncio.to_thread(method, *args)
+
+
+class RollsBack(Awaited):
+    """Deletes and then writes, under a lock, and puts the old list back if it is interrupted."""
+
+    lock = asyncio.Lock()
+
+    async def get_messages(self, memory_id):
+        async with self.lock:
+            return await super().get_messages(memory_id)
+
+    async def update_messages(self, memory_id, messages):
+        async with self.lock:
+            old = self.inner.get_messages(memory_id)
+            try:
+                await super().delete_messages(memory_id)
+                await super().update_messages(memory_id, messages)
+            except BaseException:
+                self.inner.update_messages(memory_id, old)
+                raise
+
+    async def delete_messages(self, memory_id):
+        async with self.lock:
+            await super().delete_messages(memory_id)

@@ -37,6 +37,7 @@ def test_a_server_keeps_every_promise(backend, serializer, server):
     assert skipped(report.results) <= {
         *("crashes.every_line", "crashes.killed_server", "crashes.torn_write"),
         *("concurrency.first_open", "hygiene.permissions"),
+        *("concurrency.every_step", "crashes.cancelled_write", "damage.never_empty"),
     }
 
 

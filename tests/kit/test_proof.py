@@ -1,5 +1,6 @@
 """The kit fails each broken store on the clause that it names, and passes correct ones."""
 
+import re
 from functools import partial
 
 import pytest
@@ -31,6 +32,9 @@ def test_a_broken_store_fails_the_clause_that_it_names(name, seed, tmp_path):
         pytest.param(correct_stores.Distant, marks=pytest.mark.slow),
         correct_stores.Threaded.connect,
         pytest.param(correct_stores.Blobs, marks=pytest.mark.slow),
+        pytest.param(correct_stores.Caching, marks=pytest.mark.slow),
+        pytest.param(correct_stores.Expiring, marks=pytest.mark.slow),
+        pytest.param(correct_stores.RollsBack, marks=pytest.mark.slow),
         pytest.param(correct_stores.Locked, marks=pytest.mark.slow),
         pytest.param(correct_stores.Wrapper, marks=pytest.mark.slow),
         pytest.param(correct_stores.Awaited, marks=pytest.mark.slow),
@@ -42,3 +46,30 @@ def test_a_correct_store_passes(store, tmp_path):
     assert report.ok, report.explain()
     assert sum(result.status == "pass" for result in report.results) > 45
     assert not any(correct_stores.PLACES[str(tmp_path)].values())
+
+
+@pytest.mark.parametrize(
+    ("store", "clause"),
+    [
+        (correct_stores.Checking, "concurrency.every_step"),
+        (correct_stores.RollsBack, "crashes.cancelled_write"),
+        (correct_stores.Expiring, "listing.complete"),
+        (correct_stores.Caching, "damage.never_empty"),
+    ],
+)
+def test_a_correct_store_passes_the_clause_that_it_comes_close_to_breaking(store, clause, tmp_path):
+    report = check(partial(store, str(tmp_path)), only=[clause])
+    assert [result.status for result in report.results] == ["pass"], report.explain()
+
+
+@pytest.mark.parametrize("name", ["DeletesWithoutTheLock", "NeverRollsBack", "LeavesItsLockFile"])
+def test_a_failure_between_steps_names_the_line(name, tmp_path):
+    clause, store = BROKEN[name]
+    (result,) = check(partial(store, str(tmp_path)), only=[clause]).results
+    assert re.search(r"(steps|correct_stores)\.py:\d+", result.failure.steps[0])
+
+
+def test_a_shared_list_fails_only_the_clause_about_lists(tmp_path):
+    clause, store = BROKEN["SharesOneEmptyList"]
+    report = check(partial(store, str(tmp_path)), only=[clause, "contract.second_handle"])
+    assert [result.status for result in report.results] == ["fail", "pass"]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chatkeep import Capability, Message, MessageWindow, ToolCall
-from chatkeep_conformance import remote
+from chatkeep_conformance import meetings, remote
 from chatkeep_conformance.access import is_on_disk, scratch
 from chatkeep_conformance.clause import BrokenPromiseError, Group, NotApplicable
 from chatkeep_conformance.handle import Handle, demand_same
@@ -59,6 +59,13 @@ def one_id(trial: Trial) -> None:
         trial.store.run(racers[0].make("replace", memory_id))
         trial.race(trial.store, map(slowly, racers))
         demand_linearizable(trial.store, [racer.history for racer in racers])
+
+
+@group.clause("A call may be held at any line or `await` while another runs, and both stay atomic.")
+def every_step(trial: Trial) -> None:
+    if trial.built_in:
+        raise NotApplicable("for three-method stores only")
+    meetings.explore(trial)
 
 
 @group.clause("Racing calls on different ids never disturb each other, on a shared handle too.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from itertools import product
 
 from hypothesis import strategies as st
 
@@ -14,6 +15,9 @@ from chatkeep_conformance.search import Search
 from chatkeep_conformance.trial import Trial
 
 group = Group("content", "Every field comes back intact")
+
+# A store that cuts its bytes into chunks may slip when the last one is exactly full.
+_ROUND_SIZES = (4096, 65_536, 255 * 1024, 400 * 1024, 1_000_000, MIB, 1_200_000)
 
 
 def _each_comes_back(trial: Trial, conversations: Iterable[list[Message]]) -> None:
@@ -28,6 +32,16 @@ def _each_comes_back(trial: Trial, conversations: Iterable[list[Message]]) -> No
         raise broken from None
     if trial.profile.exhaustive:
         _one_by_one(trial, each)
+    if trial.own_append:
+        _appended(trial, [m for one in each for m in one])
+
+
+def _appended(trial: Trial, messages: list[Message]) -> None:
+    trial.journal.begin()
+    memory_id, first = trial.new_id(), samples.numbered(1)
+    trial.store.update(memory_id, first)
+    trial.store.append(memory_id, messages)
+    trial.other.expect(memory_id, first + messages, "after an append")
 
 
 def _one_by_one(trial: Trial, conversations: Iterable[list[Message]]) -> None:
@@ -94,6 +108,17 @@ def large(trial: Trial) -> None:
     for messages in (*conversations(), samples.numbered(1)):
         trial.journal.begin()
         round_trip(trial.store, trial.other, memory_id, messages)
+    if trial.own_append:
+        _appended(trial, [Message.user(samples.random_text(1_200_000))])
+    if not trial.built_in:
+        _round_sizes(trial, memory_id)
+
+
+def _round_sizes(trial: Trial, memory_id: str) -> None:
+    for serializer, size in product(("json", "msgpack"), _ROUND_SIZES):
+        messages = samples.of_size(size, serializer)
+        with trial.journal.after(f"dumps makes this list exactly {size:,} bytes of {serializer}:"):
+            round_trip(trial.store, trial.other, memory_id, messages)
 
 
 @group.clause("Any list of messages comes back equal in every field.")

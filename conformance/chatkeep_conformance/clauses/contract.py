@@ -1,9 +1,10 @@
 """What the three required methods promise, one call at a time."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
-from chatkeep import ConflictError, Message
+from chatkeep import Capability, ConflictError, Message
 from chatkeep_conformance.clause import BrokenPromiseError, Group, NotApplicable
 from chatkeep_conformance.handle import demand_same, round_trip
 from chatkeep_conformance.samples import numbered
@@ -40,7 +41,11 @@ def replace(trial: Trial) -> None:
     shapes = [[d], [a], [c], [a, b], [b, c], [a, c], [a, b, c], [c, b, a], [a, c, b], [b, c, d]]
     shapes += [[a, b, c, d], [d, a, b, c], [a, d, b, c], [a, e, c, d], [d, b, c], [a, b, d]]
     shapes += [[a, middle, c] for middle in (d, edited, annotated, renamed, redated)]
+    for twin in (edited, annotated, renamed, redated):  # where an update looks like an add
+        shapes += [[a, twin, c, d], [twin, c, d]]
     changes = [([a, b, c], shape) for shape in shapes]
+    retyped = Message(b.role, b.parts, {"seen": 1}, b.id, b.created_at)
+    changes += [([annotated], [retyped]), ([a, b], [a, edited]), ([a, b], [a, renamed, c])]
     changes += [([Message.system("old"), a], [a]), ([a, annotated], [a, b])]
     long = numbered(150)
     changes += [(long, long[:1]), (long, [*long[:75], a, *long[76:]]), (long, [*long[:-1], a])]
@@ -86,6 +91,11 @@ def repeats(trial: Trial) -> None:
 
 @group.clause("A delete erases one memory for good and no other. Deleting an unknown id is fine.")
 def delete(trial: Trial) -> None:
+    async def delete_and_read(memory_id: str) -> None:  # a delete left for later gets no time
+        await trial.store.call("update_messages", memory_id, numbered(1))
+        await trial.store.call("delete_messages", memory_id)
+        await trial.store.verify(memory_id, [], "at once after a delete")
+
     bystander, kept = trial.new_id(), numbered(2, "kept")
     trial.store.update(bystander, kept)
     trial.store.delete(trial.new_id())
@@ -100,6 +110,8 @@ def delete(trial: Trial) -> None:
     trial.other.expect(bystander, kept, "after another id was deleted")
     trial.close()
     trial.store.expect(memory_id, [], "after a delete and a reopening")
+    trial.journal.begin()
+    trial.store.run(delete_and_read(trial.new_id()))
 
 
 @group.clause("An append adds its messages at the end, and they are all kept.")
@@ -111,13 +123,19 @@ def append(trial: Trial) -> None:
     for at, batch in enumerate(([a], [], [b, c], [c], [c], numbered(120), [Message.system("s")])):
         (trial.other if at % 3 == 2 else trial.store).append(memory_id, batch)
         stored += batch
-        trial.other.expect(memory_id, stored)
+        trial.other.expect(memory_id, stored, "after an append")
     trial.store.update(memory_id, [b])
     trial.store.append(memory_id, [a])
     trial.store.expect(memory_id, [b, a])
     trial.other.delete(memory_id)
     trial.store.append(memory_id, [c])
     trial.store.expect(memory_id, [c], "after a delete and an append")
+    try:
+        trial.store.do("append_messages", memory_id, iter([a, b]))
+    except TypeError:  # a store may insist on a list, so long as it says so
+        trial.other.expect(memory_id, [c], "after a refused append")
+    else:
+        trial.other.expect(memory_id, [c, a, b], "after an append from an iterator")
 
 
 @group.clause(
@@ -134,8 +152,8 @@ def own_lists(trial: Trial) -> None:
         given.append(stray)
         store.expect(memory_id, messages, "after the list given to the update was changed")
         for handle in (store, store, trial.other, trial.other):
-            handle.get(memory_id).append(stray)
-            handle.expect(memory_id, messages, "after a returned list was changed")
+            with _changed(handle.get(memory_id), stray):
+                handle.expect(memory_id, messages, "after a returned list was changed")
         earlier = store.get(memory_id)
         store.update(memory_id, [stray])
         store.get(memory_id)
@@ -145,13 +163,26 @@ def own_lists(trial: Trial) -> None:
         demand_same([stray], earlier, "a delete changed a list returned earlier")
     trial.journal.begin()
     unknown = trial.new_id()
-    returned = store.get(unknown)
-    returned.append(stray)
-    try:
+    with _changed(store.get(unknown), stray):
         for memory_id in (unknown, trial.new_id()):
             store.expect(memory_id, [], "after the list returned for an unknown id was changed")
+    if trial.own_append:
+        trial.journal.begin()
+        messages = numbered(2)
+        store.do("append_messages", unknown, given := list(messages))
+        demand_same(messages, given, "the append changed the caller's list")
+        with _changed(given, stray):
+            store.expect(unknown, messages, "after the list given to the append was changed")
+
+
+@contextlib.contextmanager
+def _changed(messages: list[Message], stray: Message) -> Iterator[None]:
+    """Change a list for a while. Left changed, a shared one would fail every later clause."""
+    messages.append(stray)
+    try:
+        yield
     finally:
-        returned.clear()
+        del messages[-1:]
 
 
 @group.clause("Every handle sees each write at once, whatever it read or wrote before.")
@@ -229,8 +260,25 @@ def refused_write(trial: Trial) -> None:
         round_trip(trial.store, trial.other, trial.new_id(), old)  # commits what was left open
         trial.other.expect(memory_id, old, "after a refused update")
         round_trip(trial.store, trial.other, memory_id, new)
+    if Capability.ATOMIC_APPEND in trial.capabilities and trial.own_append:
+        _refuse_appends(trial)
     if not refusals:
         raise NotApplicable("the store takes any object as a message, so no write was refused")
+
+
+def _refuse_appends(trial: Trial) -> None:
+    junk: Any = None
+    for position in (1, 120):
+        trial.journal.begin()
+        memory_id, old = trial.new_id(), numbered(3, "old")
+        trial.store.update(memory_id, old)
+        try:
+            trial.store.append(memory_id, [*numbered(position, "new"), junk])
+        except Exception:
+            round_trip(trial.store, trial.other, trial.new_id(), old)
+            trial.other.expect(memory_id, old, "after a refused append")
+        else:
+            _demand_no_silent_loss(trial, memory_id, old)
 
 
 def _demand_no_silent_loss(trial: Trial, memory_id: str, old: list[Message]) -> None:
@@ -239,7 +287,7 @@ def _demand_no_silent_loss(trial: Trial, memory_id: str, old: list[Message]) -> 
         stored = trial.store.get(memory_id)
     trial.store.delete(memory_id)
     if stored == old:
-        problem = "an update that could not be stored raised no error"
+        problem = "a write that could not be stored raised no error"
         raise BrokenPromiseError(problem, "an error", f"no error, and still {show(old)}")
 
 

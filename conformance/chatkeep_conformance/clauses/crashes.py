@@ -1,18 +1,22 @@
 """Crashes: of the writer, of the server, and in the middle of a write to disk."""
 
+import asyncio
 import contextlib
+import itertools
 import os
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from chatkeep import Capability, Message
 from chatkeep_conformance import remote
 from chatkeep_conformance.access import contents, scratch
 from chatkeep_conformance.clause import BrokenPromiseError, Group, NotApplicable
-from chatkeep_conformance.handle import demand_same, round_trip
+from chatkeep_conformance.handle import Handle, demand_same, round_trip
 from chatkeep_conformance.racing import Racer, batch, demand_linearizable, texts_of
 from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.showing import show
+from chatkeep_conformance.stepping import between_awaits, source_files
 from chatkeep_conformance.trial import Trial
 
 group = Group("crashes", "A crash leaves old or new")
@@ -26,11 +30,20 @@ def _demand_old_or_new(
     if stored not in (old, new):
         broken = BrokenPromiseError(
             "the memory is neither the last acknowledged one nor the next",
-            f"{show(old)}\nor {show(new)}",
+            show(new) if old == new else f"{show(old)}\nor {show(new)}",
             show(stored),
         )
         broken.steps = (crash,)
         raise broken
+
+
+def _writes(trial: Trial) -> Iterator[tuple[str, list[object], list[Message], list[Message]]]:
+    """Each atomic write: its method, its arguments after the id, the list before and after."""
+    old, new = numbered(3, "old"), numbered(4, "new")
+    yield "update_messages", [list(new)], old, new
+    if Capability.ATOMIC_APPEND in trial.capabilities:
+        yield "append_messages", [list(new)], old, old + new
+    yield "delete_messages", [], old, []
 
 
 @group.clause(
@@ -56,7 +69,8 @@ def killed_writer(trial: Trial) -> None:
                     demand_same(stored[-remote.WINDOW :], window, "the window after a kill")
                 old = [message for n in range(1, done + 1) for message in batch("w", n)]
                 _demand_old_or_new(stored, old, old + batch("w", done + 1), crash)
-            round_trip(trial.store, trial.store, memory_id, numbered(1, "after the kill "))
+            with trial.journal.after(crash):
+                round_trip(trial.store, trial.store, memory_id, numbered(1, "after the kill "))
 
 
 def _write_until_killed(trial: Trial, ways: dict[str, str]) -> dict[str, int]:
@@ -83,25 +97,56 @@ def every_line(trial: Trial) -> None:
         raise NotApplicable("for three-method stores only")
     if not hasattr(os, "fork"):
         raise NotApplicable("this system cannot fork")
-    memory_id, old, new = trial.new_id(), numbered(3, "old"), numbered(4, "new")
-    calls = {"update_messages": new}
-    if Capability.ATOMIC_APPEND in trial.capabilities:
-        calls["append_messages"] = old + new
+    memory_id = trial.new_id()
     with remote.remotes(trial, 1) as (writer,):
-        for method, after in calls.items():
+        for method, args, old, after in _writes(trial):
+            trial.store.update(memory_id, old)
             for line in range(1, _MOST_LINES):
-                trial.store.update(memory_id, old)
                 trial.close()
-                writer.start(remote.die_at_line, line, method, memory_id, new)
+                writer.start(remote.die_at_line, line, method, memory_id, *args)
                 killed = writer.hear()
-                trial.journal.counts["kills"] += killed
-                moment = f"before its line {line} runs" if killed else "once it has returned"
+                trial.journal.counts["kills"] += bool(killed)
+                moment = f"as it comes to {killed}" if killed else "once it has returned"
                 crash = f"a process calls {method}, and is killed {moment}"
-                _demand_old_or_new(
-                    trial.store.get(memory_id), old if killed else after, after, crash
-                )
+                with trial.journal.after(crash):
+                    stored = trial.store.get(memory_id)
+                    _demand_old_or_new(stored, old if killed else after, after, crash)
+                    trial.store.update(memory_id, old)
                 if not killed:
                     break
+
+
+@group.clause("A write cancelled at any `await` leaves the old list or the new one.")
+def cancelled_write(trial: Trial) -> None:
+    if trial.built_in:
+        raise NotApplicable("for three-method stores only")
+    if not trial.store.asynchronous:
+        raise NotApplicable("only an asyncio store can be cancelled")
+    for method, args, old, after in _writes(trial):
+        for step in range(_MOST_LINES):
+            memory_id = trial.new_id()
+            trial.store.update(memory_id, old)
+            place = trial.store.run(_cancel(trial.store, step, method, memory_id, *args))
+            if not place:
+                break
+            crash = f"a task calls {method}, and is cancelled at {place}"
+            with trial.journal.after(crash):
+                round_trip(trial.store, trial.other, trial.new_id(), old)  # commits what is open
+                _demand_old_or_new(trial.other.get(memory_id), old, after, crash)
+
+
+async def _cancel(store: Handle, step: int, method: str, *args: object) -> str | None:
+    """Cancel a call as it wakes for the `step`th time, when nothing of it is still in flight."""
+    steps, places = itertools.count(), []
+
+    async def cancel(place: str) -> None:
+        if next(steps) == step:
+            places.append(place)
+            raise asyncio.CancelledError
+
+    with contextlib.suppress(asyncio.CancelledError):
+        await between_awaits(store.call(method, *args), source_files(store.subject), cancel)
+    return places[0] if places else None
 
 
 @group.clause("A killed server comes back with every acknowledged write, and handles carry on.")

@@ -2,11 +2,15 @@
 
 import contextlib
 import secrets
+import sys
+from collections.abc import Iterator
+from types import FrameType
 
 from chatkeep import CorruptDataError, Message
+from chatkeep.serializers import loads
 from chatkeep_conformance.access import contents, is_on_disk, proxied, scratch
 from chatkeep_conformance.clause import Group, NotApplicable
-from chatkeep_conformance.handle import Handle, round_trip
+from chatkeep_conformance.handle import Handle, demand_same, round_trip
 from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.target import SERIALIZERS
 from chatkeep_conformance.trial import Trial
@@ -44,6 +48,40 @@ def changed_bytes(trial: Trial) -> None:
             path.write_bytes(data.replace(mark, damaged))
         with contextlib.suppress(CorruptDataError):  # it may notice as it opens
             _demand_refusal(trial.open(url=url), memory_id)
+
+
+@group.clause("When `loads` finds damage, the read raises: the memory is never taken for empty.")
+def never_empty(trial: Trial) -> None:
+    if trial.built_in:
+        raise NotApplicable("for three-method stores only")
+    memory_id, mark = trial.new_id(), secrets.token_hex(12)
+    messages = [Message.user(mark), *numbered(1)]
+    trial.store.update(memory_id, messages)
+    reader, stored = trial.open(), messages
+    with _failing_loads(mark.encode()) as refusals, contextlib.suppress(Exception):
+        stored = reader.get(memory_id)
+    if not refusals:
+        raise NotApplicable("the read did not call chatkeep's loads in its own thread")
+    demand_same(messages, stored, "loads raised CorruptDataError, and the read hid it")
+
+
+@contextlib.contextmanager
+def _failing_loads(mark: bytes) -> Iterator[list[Exception]]:
+    """Make `loads` refuse bytes with the mark, in this thread. Nothing stored is harmed."""
+    refusals: list[Exception] = []
+
+    def trace(frame: FrameType, _event: str, _argument: object) -> None:
+        data = frame.f_locals.get("data") if frame.f_code is loads.__code__ else None
+        if isinstance(data, bytes | bytearray | memoryview) and mark in bytes(data):
+            refusals.append(CorruptDataError("the conformance kit pretends that this is damaged"))
+            raise refusals[-1]
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield refusals
+    finally:
+        sys.settrace(previous)
 
 
 def _demand_refusal(handle: Handle, memory_id: str) -> None:

@@ -1,8 +1,8 @@
 """Eviction: what is stored is the window, within its limit, with nothing evicted needlessly."""
 
-from chatkeep import MessageWindow, TokenWindow, WindowOverflowError
+from chatkeep import Message, MessageWindow, Reasoning, TokenWindow, WindowOverflowError
 from chatkeep_conformance import machine
-from chatkeep_conformance.clause import Group
+from chatkeep_conformance.clause import BrokenPromiseError, Group
 from chatkeep_conformance.handle import demand_same
 from chatkeep_conformance.model.memory import Rules
 from chatkeep_conformance.model.script import SHAPES, weigh
@@ -55,6 +55,20 @@ def reads_never_write(trial: Trial) -> None:
     run.change(window_of(20))
     run.change(window_of(4))
     run.play("T(b)").clear()
+
+
+@group.clause("Where the window was cut is stored, so thinking from before it is never sent again.")
+def cut_is_kept(trial: Trial) -> None:
+    memory_id, policy = trial.new_id(), MessageWindow(5)
+    writer = trial.store.memory(memory_id, policy, dialect="anthropic")
+    for n in range(3):
+        writer.do("add", Message.user(f"question {n}"))
+        writer.do("add", Message.assistant([Reasoning("hmm", "anthropic", f"sig{n}"), "answer"]))
+    prompt = trial.other.memory(memory_id, policy, dialect="anthropic").do("prompt")
+    sent = [f"sig{n}" for n in range(3) if f"sig{n}" in str(prompt)]
+    if "sig1" in sent:
+        problem = "the prompt has thinking from before the cut: a message's ends_cut was not stored"
+        raise BrokenPromiseError(problem, "no sig1", ", ".join(sent))
 
 
 @group.clause("A window stays right over a long conversation, and a limit may depend on the id.")

@@ -1,5 +1,7 @@
 """Expiry. A busy machine may be slow, so nothing here has to happen *before* a short ttl ends."""
 
+from itertools import product
+
 from chatkeep import Capability, MessageWindow
 from chatkeep_conformance.clause import BrokenPromiseError, Group
 from chatkeep_conformance.handle import Handle, demand_same
@@ -8,7 +10,9 @@ from chatkeep_conformance.trial import Trial
 
 group = Group("expiry", "A memory expires whole")
 
-_HOUR = 3600
+# Long enough for any machine. Mistaken for milliseconds, it ends within the wait.
+_LONG = 900
+_READS = 8
 
 
 def _short_lived(trial: Trial) -> tuple[Handle, float]:
@@ -45,26 +49,40 @@ def expires(trial: Trial) -> None:
 
 
 @group.clause(
-    "Each write sets the whole memory's expiry anew, and one with no ttl clears it.",
+    "Each write, and no read, sets the whole memory's expiry anew. One with no ttl clears it.",
     Capability.EXPIRY,
 )
 def renewed(trial: Trial) -> None:
-    (brief, wait), lasting = _short_lived(trial), trial.open(ttl=_HOUR)
-    expected = {}
-    for handle in (trial.store, lasting):
-        for repeats in (False, True):
-            memory_id, old = trial.new_id(), numbered(2)
-            expected[memory_id] = old if repeats else [*old, *numbered(1, "new")]
-            brief.update(memory_id, old)
-            handle.update(memory_id, expected[memory_id])
-    trial.sleep(wait)
-    for memory_id, messages in expected.items():
-        trial.other.expect(memory_id, messages, "after a write with a longer ttl or none")
+    (brief, wait), lasting = _short_lived(trial), trial.open(ttl=_LONG)
+    old, new = numbered(2), numbered(1, "new")
+    examples = []
+    for handle, way in product((trial.store, lasting), ("update", "repeat", "anew", "append")):
+        trial.journal.begin()
+        memory_id, messages = trial.new_id(), old if way == "repeat" else old + new
+        brief.update(memory_id, old)
+        if way == "anew":
+            brief.delete(memory_id)
+        if way == "append":
+            handle.append(memory_id, new)
+            messages = handle.get(memory_id) or new  # the first write may have expired already
+        else:
+            handle.update(memory_id, messages)
+        examples.append((memory_id, messages, trial.journal.steps()))
+    trial.journal.begin()
+    watched = trial.new_id()
+    brief.update(watched, old)
+    for _ in range(_READS):
+        brief.get(watched)
+        trial.sleep(wait / _READS)
+    brief.expect(watched, [], "after its ttl, in which it was read but not written")
+    for memory_id, messages, steps in examples:
+        with trial.journal.after(*steps, f"{wait:g} s pass"):
+            trial.other.expect(memory_id, messages, "after a write with a longer ttl or none")
 
 
 @group.clause("`purge_expired` erases all that has expired, and nothing else.", built_in=True)
 def purge(trial: Trial) -> None:
-    (brief, wait), lasting = _short_lived(trial), trial.open(ttl=_HOUR)
+    (brief, wait), lasting = _short_lived(trial), trial.open(ttl=_LONG)
     kept = {trial.new_id(): handle for handle in (trial.store, lasting)}
     messages = numbered(2)
     for memory_id, handle in {**kept, trial.new_id(): brief}.items():

@@ -17,7 +17,7 @@ from chatkeep_conformance.proxy import HOST
 from chatkeep_conformance.racing import add_batches
 from chatkeep_conformance.samples import numbered
 from chatkeep_conformance.showing import printable, shows_password
-from chatkeep_conformance.stepping import source_files
+from chatkeep_conformance.stepping import defines, source_files
 from chatkeep_conformance.trial import Trial
 
 group = Group("hygiene", "No secret shown, nothing leaks")
@@ -95,11 +95,7 @@ def permissions(trial: Trial) -> None:
 
 @group.clause("Closing a handle releases every file and socket that it opened.")
 def descriptors(trial: Trial) -> None:
-    own_close = any(
-        "close" in vars(kind) and not kind.__module__.startswith("chatkeep.")
-        for kind in type(trial.store.subject).__mro__
-    )
-    if not (trial.built_in or own_close):
+    if not (trial.built_in or defines(trial.store.subject, "close")):
         raise NotApplicable("the store has no close of its own")
     if not os.path.isdir(_DESCRIPTORS):
         raise NotApplicable("this system does not list open files")

@@ -51,6 +51,9 @@ def types(trial: Trial) -> None:
         trial.store.expect(str(memory_id), first, "read by the id's str()")
         trial.store.update(str(memory_id), second)
         trial.store.expect(memory_id, second, "after a write by the id's str()")
+        if hasattr(trial.store.subject, "append_messages"):
+            trial.store.append(memory_id, first)
+            trial.other.expect(str(memory_id), second + first, "after an append")
         trial.store.delete(memory_id)
         trial.store.expect(str(memory_id), [], "after a delete")
 
@@ -81,6 +84,11 @@ def _kept_apart(trial: Trial, ids: Sequence[str]) -> None:
         trial.store.update(memory_id, own[memory_id])
     for memory_id in ids:
         demand_own(memory_id, "after similar ids were written")
+    for memory_id in ids if trial.own_append else ():
+        trial.journal.begin()
+        trial.store.append(memory_id, own[memory_id])
+        own[memory_id] *= 2
+        trial.other.expect(memory_id, own[memory_id], "after an append, beside similar ids")
     for memory_id in ids:
         demand_own(memory_id, "after similar ids were deleted")
         trial.store.expect(memory_id, own[memory_id])

@@ -1,10 +1,13 @@
 """Listing ids."""
 
-from collections.abc import Iterable
+import inspect
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from typing import Any
 
 from chatkeep import Capability
-from chatkeep_conformance.clause import BrokenPromiseError, Group
-from chatkeep_conformance.handle import Handle
+from chatkeep_conformance.clause import BrokenPromiseError, Group, as_broken_promise
+from chatkeep_conformance.handle import MOST_ITEMS, Handle
 from chatkeep_conformance.samples import long_ids, numbered
 from chatkeep_conformance.showing import show
 from chatkeep_conformance.trial import Trial
@@ -14,8 +17,13 @@ group = Group("listing", "Listed while it has data")
 
 def demand_listed(handle: Handle, stem: str, expected: Iterable[str], when: str) -> None:
     """Demand exactly these ids, once each. Ids without the stem are other people's."""
-    listed = sorted(each for each in handle.do("memory_ids") if stem in str(each))
-    wanted = sorted(expected)
+    _demand_ids([each for each in handle.do("memory_ids") if stem in str(each)], expected, when)
+
+
+def _demand_ids(found: list[str], expected: Iterable[str], when: str) -> None:
+    if others := [each for each in found if not isinstance(each, str)]:
+        raise BrokenPromiseError(f"{when}, memory_ids gave {show(others[0])}, which is no str")
+    listed, wanted = sorted(found), sorted(expected)
     if listed != wanted:
         missing, extra = sorted({*wanted} - {*listed}), sorted({*listed} - {*wanted})
         raise BrokenPromiseError(
@@ -53,9 +61,15 @@ def spelling(trial: Trial) -> None:
     for memory_id in ids:
         trial.store.update(memory_id, numbered(1))
     demand_listed(trial.other, stem, ids, "after awkward ids were written")
+    number = 10**17 + secrets.randbelow(10**17)
+    trial.store.update(number, numbered(1))
+    demand_listed(trial.other, str(number), [str(number)], "after an int was used as an id")
 
 
-@group.clause("Every id is listed once, however many there are.", Capability.LISTING)
+@group.clause(
+    "Every id is listed once, however many there are, even if each is deleted as it comes.",
+    Capability.LISTING,
+)
 def complete(trial: Trial) -> None:
     stem, messages = trial.new_id(), numbered(1)
     ids = [f"{stem}-{n}" for n in range(trial.profile.memories)]
@@ -63,3 +77,30 @@ def complete(trial: Trial) -> None:
         trial.store.update(memory_id, messages)
     trial.journal.begin()
     demand_listed(trial.other, stem, ids, f"after {len(ids):,} memories were written")
+    try:
+        _demand_ids(trial.store.run(_delete_listed(trial.store, stem)), ids, "with deletes between")
+    except Exception as error:
+        broken = as_broken_promise(error)
+        broken.steps = ("for each in store1.memory_ids(): store1.delete_messages(each)",)
+        raise broken from None
+
+
+async def _delete_listed(store: Handle, stem: str) -> list[str]:
+    """Delete each id with the stem before asking for the next, and give them all."""
+    journal, name = store.trial.journal, f"{store.name}.memory_ids"
+    deleted: list[str] = []
+    with journal.calling(name, (), {}):
+        ids: Any = store.subject.memory_ids()
+        ids = await ids if inspect.isawaitable(ids) else ids
+        ids = aiter(ids) if isinstance(ids, AsyncIterable) else iter(ids)
+    for _ in range(MOST_ITEMS):
+        with journal.calling(name, (), {}):
+            each = await anext(ids, None) if isinstance(ids, AsyncIterator) else next(ids, None)
+        journal.counts["operations"] -= 1  # the whole listing is one
+        if each is None:
+            break
+        if stem in str(each):
+            await store.call("delete_messages", each)
+            store.written.discard(each)
+            deleted.append(each)
+    return deleted

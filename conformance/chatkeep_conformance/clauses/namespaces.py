@@ -26,6 +26,9 @@ def apart(trial: Trial) -> None:
     for (ending, memory_id), messages in stored.items():
         handles[ending].expect(memory_id, [], "in a namespace where it was never written")
         handles[ending].update(memory_id, messages)
+        if trial.own_append:
+            handles[ending].append(memory_id, messages)
+            stored[ending, memory_id] = messages * 2
     if Capability.LISTING in trial.capabilities:
         for ending, ids in places.items():
             demand_listed(handles[ending], stem, ids, "beside similar namespaces")

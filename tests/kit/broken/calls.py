@@ -5,7 +5,8 @@ import threading
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from chatkeep.serializers import dumps
+from chatkeep import CorruptDataError
+from chatkeep.serializers import dumps, loads
 from tests.kit.broken.registry import breaks
 from tests.kit.correct_stores import Awaited, Blobs, Lists
 
@@ -68,6 +69,23 @@ class NeverRewritesAKnownMessage(Blobs):
     def update_messages(self, memory_id, messages):
         known = {message.id: message for message in self.get_messages(memory_id)}
         super().update_messages(memory_id, [known.get(m.id, m) for m in messages])
+
+
+@breaks("contract.replace")
+class KeepsAnEqualPrefix(Blobs):
+    def update_messages(self, memory_id, messages):
+        old = self.get_messages(memory_id)
+        grows = len(messages) > len(old) and messages[: len(old)] == old
+        super().update_messages(memory_id, old + messages[len(old) :] if grows else messages)
+
+
+@breaks("contract.delete")
+class DeletesInATask(Awaited):
+    async def delete_messages(self, memory_id):
+        asyncio.get_running_loop().call_soon(self.inner.delete_messages, memory_id)
+
+    async def get_messages(self, memory_id):
+        return self.inner.get_messages(memory_id)
 
 
 @breaks("contract.empty_update")
@@ -210,3 +228,20 @@ class NeverShrinks(Blobs):
     def update_messages(self, memory_id, messages):
         if messages != self.get_messages(memory_id)[: len(messages)]:
             super().update_messages(memory_id, messages)
+
+
+@breaks("content.large")
+class RepeatsAFullLastChunk(Blobs):
+    def encode(self, messages):
+        blob = dumps(messages)
+        whole, rest = divmod(len(blob), 8192)
+        return blob[: whole * 8192] + blob[-rest:]
+
+
+@breaks("damage.never_empty")
+class TakesDamageForEmpty(Blobs):
+    def get_messages(self, memory_id):
+        try:
+            return loads(self.data[self.key(memory_id)])
+        except (KeyError, CorruptDataError):
+            return []

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 import zlib
+from datetime import UTC, datetime
 from urllib.parse import unquote
 
 from msgspec.structs import replace
@@ -91,6 +92,17 @@ altering(
 altering(
     "DropsToolMetadata", "content.metadata", lambda m: {"metadata": {}} if m.role == "tool" else {}
 )
+altering(
+    "KeepsTimesAsFloats",
+    "content.identity",
+    lambda m: {"created_at": datetime.fromtimestamp(m.created_at.timestamp(), UTC)},
+)
+altering(
+    "UnescapesDotsInKeys",
+    "content.metadata",
+    lambda m: {"metadata": {k.replace("\uff0e", "."): v for k, v in m.metadata.items()}},
+)
+altering("ForgetsWhereItWasCut", "eviction.cut_is_kept", lambda _: {"ends_cut": False})
 altering("ForgetsSummaryMarks", "policies.summaries", lambda _: {"is_summary": False})
 altering("ForgetsNativeBodies", "content.dialects", lambda _: {"native": None})
 altering(
