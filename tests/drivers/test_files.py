@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from chatkeep import open_store
 from chatkeep.drivers.files import log, records
 from chatkeep.errors import ConfigError, CorruptDataError, OutcomeUnknownError
 from chatkeep.store.driver import UNCHANGED
@@ -40,6 +41,13 @@ def all_bytes(root):
 
 def fail(*_):
     raise OSError(errno.EIO, "Input/output error")
+
+
+@pytest.mark.parametrize("create_schema", [True, False])
+def test_a_file_in_the_folders_place_is_named(tmp_path, create_schema):
+    (tmp_path / "chat.db").touch()
+    with pytest.raises(ConfigError, match="must name a folder"):
+        open_store(f"file://{tmp_path}/chat.db", create_schema=create_schema)
 
 
 def test_a_person_can_read_the_file_and_only_its_owner_may(driver, root):

@@ -117,6 +117,12 @@ def test_the_folder_is_private_and_must_be_its_own(url, folder):
         assert {path.stat().st_mode & 0o077 for path in [folder, *folder.iterdir()]} == {0}
 
 
+def test_the_file_store_does_not_take_the_folder_for_an_empty_one_of_its_own(url, folder):
+    open_store(url).close()
+    with pytest.raises(ConfigError, match="open it with leveldb://"):
+        open_store(f"file://{folder}")
+
+
 def flip(path, at):
     data = bytearray(path.read_bytes())
     data[at] ^= 0x40

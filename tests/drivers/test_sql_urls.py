@@ -144,5 +144,6 @@ def test_a_failure_to_connect_names_its_cause(url):
     assert "hunter2" not in "".join(traceback.format_exception(raised.value, limit=0))
     with pytest.raises(ConfigError, match=r"does not exist|Unknown database"):
         open_store(changed(url, database="missing"))
-    with pytest.raises(UnavailableError, match="refused"):
+    with pytest.raises(UnavailableError, match="refused") as raised:
         open_store(changed(url, host=HOST, port=free_port()), timeout=0.3)
+    assert "FaultError" not in str(raised.value)

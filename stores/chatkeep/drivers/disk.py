@@ -51,9 +51,10 @@ def require_folder(folder: str, create: bool) -> None:
     """Make sure of the folder that a URL names."""
     if os.path.isdir(folder):
         return
-    if not create:
+    if create:
+        make_folder(folder)
+    elif not os.path.lexists(folder):
         raise MissingSchemaError(f"the folder {folder!r} does not exist, and create_schema is off")
-    make_folder(folder)
     if not os.path.isdir(folder):
         raise ConfigError(f"the URL must name a folder, but {folder!r} is not one")
 

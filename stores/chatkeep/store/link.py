@@ -96,7 +96,9 @@ class Link:
         pause = min(0.01 * (2 ** min(attempt, 8) - 1), _LONGEST_PAUSE) * (0.5 + jitter() / 2)
         if fault not in (Fault.BUSY, Fault.LOST) or monotonic() + pause >= deadline:
             kind = _ERRORS.get(fault, UnavailableError)
-            said = f"{type(error).__name__}: {error}"
+            # A client's class name can be looked up. Those of our own drivers tell a user nothing.
+            is_ours = type(error).__module__.startswith("chatkeep.")
+            said = str(error) if is_ours else f"{type(error).__name__}: {error}"
             cause = None if self._shows_password(error) else error
             raise kind(f"{self.name}: {scrub(said, self._url)[:1000]}") from cause
         log.info("%s: trying again after %s", self.backend, type(error).__name__)

@@ -50,6 +50,10 @@ def _name_of(text: str) -> str:
     return blake2b(text.encode(), digest_size=20).hexdigest()
 
 
+def _holds_leveldb(folder: str) -> bool:
+    return all(os.path.isfile(os.path.join(folder, name)) for name in ("CURRENT", "LOCK", "LOG"))
+
+
 class FileDriver(Driver):
     """Keeps a key in `<namespace>/<shard>/<name>.log`, under the lock `locks/<shard>`."""
 
@@ -69,6 +73,8 @@ class FileDriver(Driver):
 
     async def open(self) -> None:
         disk.require_folder(self._root, self._create)
+        if _holds_leveldb(self._root):
+            raise ConfigError(f"{self._root!r} holds a LevelDB database; open it with leveldb://")
 
     def _path(self, name: str) -> str:
         return f"{self._folder}{os.sep}{name[:2]}{os.sep}{name}.log"
