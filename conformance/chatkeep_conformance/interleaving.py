@@ -61,12 +61,12 @@ class Intruder:
         return max(last, step + 1) if started else None
 
     async def throughout(self, call: Work, intrusion: Work) -> None:
-        """Intrude at every step of one call."""
+        """Intrude at every step of one call, until an intrusion fails."""
         started: list[Any] = []
         self.places = []
 
         async def hold(_place: str) -> None:
-            if not started or started[-1].done():
+            if not started or (started[-1].done() and not started[-1].exception()):
                 started.append(self._start(intrusion))
             await self._wait(started[-1])
 

@@ -19,6 +19,7 @@ _PAIRS: tuple[tuple[Move, Move, bool], ...] = (
     ("read", "replace", False),
     ("read", "delete", False),
     ("delete", "delete", False),
+    ("append", "append", False),
     ("append", "delete", False),
     ("append", "replace", False),
     ("replace", "replace", True),

@@ -12,7 +12,7 @@ from chatkeep_conformance.model.script import Writer
 from chatkeep_conformance.model.window import Limit
 
 KIT = Path(chatkeep_conformance.__file__).parent
-PUBLIC_MODULES = ("errors", "plugins", "store.driver", "store.urls", "transfer")
+PUBLIC_MODULES = ("errors", "plugins", "serializers", "store.driver", "store.urls", "transfer")
 
 
 @pytest.mark.parametrize(

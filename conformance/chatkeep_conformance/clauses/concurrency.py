@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
+from itertools import permutations
 from typing import Any
 
 from chatkeep import Capability, Message, MessageWindow, ToolCall
@@ -10,6 +12,7 @@ from chatkeep_conformance import meetings, remote
 from chatkeep_conformance.access import is_on_disk, scratch
 from chatkeep_conformance.clause import BrokenPromiseError, Group, NotApplicable
 from chatkeep_conformance.handle import Handle, demand_same
+from chatkeep_conformance.interleaving import Intruder
 from chatkeep_conformance.racing import (
     Racer,
     add_batches,
@@ -88,42 +91,61 @@ def many_ids(trial: Trial) -> None:
 
 @group.clause("A reader sees the old list or the new one, never half a replace.")
 def whole_replace(trial: Trial) -> None:
-    if not trial.built_in and not trial.store.asynchronous:
-        _replace_under_readers(trial, 8, 2, slowed="writer")
-        _replace_under_readers(trial, 8, 15, slowed="reader")
+    if not trial.built_in:
+        _replace_at_each_step(trial)
     _replace_under_readers(trial, 20, 12)
     _replace_under_readers(trial, trial.profile.messages // 9, 2)
 
 
-def _replace_under_readers(trial: Trial, size: int, writes: int, slowed: str = "") -> None:
-    memory_id, store = trial.new_id(), trial.store
-    versions = [numbered(size + 3, "old"), numbered(size, "new")]
-    whole = [texts_of(version) for version in versions]
+def _versions(size: int) -> list[list[Message]]:
+    return [numbered(size + 3, "old"), numbered(size, "new")]
+
+
+async def _read_either(handle: Handle, memory_id: str, versions: list[list[Message]]) -> None:
+    seen = await handle.call("get_messages", memory_id)
+    if texts_of(seen) not in map(texts_of, versions):
+        broken = BrokenPromiseError(
+            f"a reader saw {len(seen)} messages that are neither list",
+            " or ".join(map(show, versions)),
+            show(seen),
+        )
+        broken.steps = ("one caller replaces a list by another, while others read it",)
+        raise broken
+
+
+def _replace_at_each_step(trial: Trial) -> None:
+    """Grow and shrink a list at each step of a read, and read it at each step of those writes."""
+    memory_id, store, versions = trial.new_id(), trial.store, _versions(2)
+    read = partial(_read_either, trial.other, memory_id, versions)
+    intruder = Intruder(store)
+    with intruder.ready():
+        for before, after in permutations(versions):
+            write = partial(store.call, "update_messages", memory_id, after.copy())
+            step: int | None = 0
+            while step is not None:
+                store.update(memory_id, before)
+                step = store.run(intruder.once(read, write, step))
+            store.update(memory_id, before)
+            store.run(intruder.throughout(write, read))
+
+
+def _replace_under_readers(trial: Trial, size: int, writes: int) -> None:
+    memory_id, store, versions = trial.new_id(), trial.store, _versions(size)
     store.update(memory_id, versions[0])
     began, finished = [time.monotonic()], threading.Event()
 
     async def write() -> None:
         try:
             for number in range(1, writes + 1):
-                await store.pause(0.003 if slowed == "reader" else 0.001)
+                await store.pause(0.001)
                 began.append(time.monotonic())
-                with in_slow_motion(store, slowed == "writer"):
-                    await store.call("update_messages", memory_id, list(versions[number % 2]))
+                await store.call("update_messages", memory_id, list(versions[number % 2]))
         finally:
             finished.set()
 
     async def read(handle: Handle) -> None:
         while not finished.is_set():
-            with in_slow_motion(handle, slowed == "reader"):
-                seen = await handle.call("get_messages", memory_id)
-            if texts_of(seen) not in whole:
-                broken = BrokenPromiseError(
-                    f"a reader saw {len(seen)} messages that are neither list",
-                    " or ".join(map(show, versions)),
-                    show(seen),
-                )
-                broken.steps = ("one caller replaces a list by another, while others read it",)
-                raise broken
+            await _read_either(handle, memory_id, versions)
             # A writer that polls for a lock would never get it from readers that never rest.
             starving = time.monotonic() - began[-1] > 0.2
             await handle.pause(0.1 if starving else 0 if handle.asynchronous else 0.0002)
@@ -134,6 +156,11 @@ def _replace_under_readers(trial: Trial, size: int, writes: int, slowed: str = "
 @group.clause("Racing `ChatMemory.add` calls in one process lose, repeat and split nothing.")
 def adds(trial: Trial) -> None:
     handles = _mixed_handles(trial) if trial.built_in else [trial.store] * 4
+    # Taking turns leaves each handle's cache stale, which a race does only by luck.
+    memory_id = trial.new_id()
+    for n, handle in enumerate([trial.store, trial.other] * 2):
+        handle.run(add_batches(handle, memory_id, n, 1))
+    demand_all_batches(trial.other.get(memory_id), range(4), 1)
     for _ in range(trial.profile.races):
         memory_id = trial.new_id()
         writers = [add_batches(handle, memory_id, n, _BATCHES) for n, handle in enumerate(handles)]
