@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import os
+import platform
 import random
 import threading
 import time
@@ -61,6 +63,9 @@ def operations(memory_class, stores, chance, until):
 
 def holdings():
     gc.collect()
+    # glibc keeps what each thread has freed, which would pass for growth.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
     process = psutil.Process()
     return {
         "megabytes": process.memory_info().rss // 2**20,
