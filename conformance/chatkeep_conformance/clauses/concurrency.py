@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from itertools import permutations
 from typing import Any
@@ -101,22 +101,29 @@ def _versions(size: int) -> list[list[Message]]:
     return [numbered(size + 3, "old"), numbered(size, "new")]
 
 
-async def _read_either(handle: Handle, memory_id: str, versions: list[list[Message]]) -> None:
-    seen = await handle.call("get_messages", memory_id)
-    if texts_of(seen) not in map(texts_of, versions):
-        broken = BrokenPromiseError(
-            f"a reader saw {len(seen)} messages that are neither list",
-            " or ".join(map(show, versions)),
-            show(seen),
-        )
-        broken.steps = ("one caller replaces a list by another, while others read it",)
-        raise broken
+def _reader_of(
+    memory_id: str, versions: list[list[Message]]
+) -> Callable[[Handle], Coroutine[Any, Any, None]]:
+    whole = [texts_of(version) for version in versions]
+
+    async def read_either(handle: Handle) -> None:
+        seen = await handle.call("get_messages", memory_id)
+        if texts_of(seen) not in whole:
+            broken = BrokenPromiseError(
+                f"a reader saw {len(seen)} messages that are neither list",
+                " or ".join(map(show, versions)),
+                show(seen),
+            )
+            broken.steps = ("one caller replaces a list by another, while others read it",)
+            raise broken
+
+    return read_either
 
 
 def _replace_at_each_step(trial: Trial) -> None:
     """Grow and shrink a list at each step of a read, and read it at each step of those writes."""
     memory_id, store, versions = trial.new_id(), trial.store, _versions(2)
-    read = partial(_read_either, trial.other, memory_id, versions)
+    read = partial(_reader_of(memory_id, versions), trial.other)
     intruder = Intruder(store)
     with intruder.ready():
         for before, after in permutations(versions):
@@ -132,6 +139,7 @@ def _replace_at_each_step(trial: Trial) -> None:
 def _replace_under_readers(trial: Trial, size: int, writes: int) -> None:
     memory_id, store, versions = trial.new_id(), trial.store, _versions(size)
     store.update(memory_id, versions[0])
+    read_either = _reader_of(memory_id, versions)
     began, finished = [time.monotonic()], threading.Event()
 
     async def write() -> None:
@@ -145,7 +153,7 @@ def _replace_under_readers(trial: Trial, size: int, writes: int) -> None:
 
     async def read(handle: Handle) -> None:
         while not finished.is_set():
-            await _read_either(handle, memory_id, versions)
+            await read_either(handle)
             # A writer that polls for a lock would never get it from readers that never rest.
             starving = time.monotonic() - began[-1] > 0.2
             await handle.pause(0.1 if starving else 0 if handle.asynchronous else 0.0002)

@@ -183,12 +183,14 @@ class Renderer:
 
 def _in_paragraphs(pieces: list[Piece]) -> Iterator[Piece]:
     """The pieces of a response, with a blank line between one's text and the next one's."""
-    gap = ""
+    follows_text = False
     for piece in pieces:
         texts = [(at, p) for at, p in piece.parts.items() if isinstance(p, Text) and p.text]
-        for at, first in texts[:1]:
-            piece = replace(piece, parts={**piece.parts, at: replace(first, text=gap + first.text)})
-            gap = "\n\n"
+        if texts and follows_text:
+            at, first = texts[0]
+            spaced = replace(first, text=f"\n\n{first.text}")
+            piece = replace(piece, parts={**piece.parts, at: spaced})
+        follows_text |= bool(texts)
         yield piece
 
 

@@ -16,9 +16,8 @@ from chatkeep.messages import FRAGMENT, RESPONSE, SYSTEM, TRAITS, Message, Role
 from chatkeep.parts import Text
 from chatkeep.values import thaw
 
-_FRAGMENT = RESPONSE | FRAGMENT
 # Two items of one response, which become one message in other dialects.
-_SPLIT_REPLY = bytes([_FRAGMENT] * 2)
+_SPLIT_REPLY = bytes([RESPONSE | FRAGMENT] * 2)
 
 
 def build_prompt(
@@ -58,7 +57,7 @@ def _plain_prompt(messages: Sequence[Message], target: Dialect) -> dict[str, Any
     leading = traits.count(SYSTEM)
     if not all(copiers) or SYSTEM in traits[leading:]:
         return None
-    if _FRAGMENT in traits and not target.splits_responses and _SPLIT_REPLY in traits:
+    if not target.splits_responses and _SPLIT_REPLY in traits:
         return None
     items: list[Item] = list(map(call, copiers))
     system = items[:leading]

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
@@ -24,8 +25,8 @@ _LOCK_SECONDS = 120.0
 _HOLDS: ContextVar[tuple[set[str], ...]] = ContextVar("chatkeep_holds", default=())
 # By id alone: two store objects may well be handles on the same storage.
 _PROCESS_LOCKS = KeyLocks()
-# The calls that hold or await each lock, by process and thread.
-_CALLERS: dict[tuple[int, int, str], set[object]] = {}
+# How many calls hold or await each lock, by process and thread.
+_CALLERS: Counter[tuple[int, int, str]] = Counter()
 
 
 class PlainLedger:
@@ -108,18 +109,17 @@ class PlainLedger:
 
 async def _lock(key: str, runtime: Runtime) -> Callable[[], None]:
     """Take the key's lock, and return what releases it."""
-    caller, mark = (os.getpid(), threading.get_ident(), key), object()
+    caller = os.getpid(), threading.get_ident(), key
     if runtime is BLOCKING and caller in _CALLERS:
         raise ConfigError(
             "a sync call cannot wait for a task on its own event loop, which is writing to this "
             "memory; use the asyncio store, or make the call in a thread"
         )
-    marks = _CALLERS.setdefault(caller, set())
-    marks.add(mark)
+    _CALLERS[caller] += 1
 
     def leave() -> None:
-        marks.remove(mark)
-        if not marks:
+        _CALLERS[caller] -= 1
+        if not _CALLERS[caller]:
             del _CALLERS[caller]
 
     def release() -> None:

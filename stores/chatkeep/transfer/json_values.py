@@ -120,8 +120,8 @@ class _Parser:
         return f"; the rest of the array, up to line {end}, was not read"
 
     def _values(self) -> Iterator[Value]:
-        while self._next():
-            if self._next() != "[":
+        while opening := self._next():
+            if opening != "[":
                 self._read_on(inf)
                 yield self._value()
                 continue
@@ -129,9 +129,9 @@ class _Parser:
             self._at += 1
             while self._next() != "]":
                 yield self._value()
-                if self._next() == ",":
+                if (following := self._next()) == ",":
                     self._at += 1
-                elif self._next() != "]":
+                elif following != "]":
                     raise json.JSONDecodeError(_UNCLOSED, self._text, self._at)
             self._array, self._at = 0, self._at + 1
 
