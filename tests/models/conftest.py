@@ -13,7 +13,7 @@ class Endpoint(HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests, self.keys = [], []
+        self.requests, self.keys, self.headers = [], [], []
         self.answer = lambda request: self.completion("A summary.")
 
     @staticmethod
@@ -27,6 +27,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         self.server.keys.append(self.headers["Authorization"])
+        self.server.headers += self.headers.items()
         status, body = self.server.answer(request)
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)

@@ -100,6 +100,17 @@ def test_it_serves_a_memory_and_keeps_the_openai_key_from_other_servers(
     assert endpoint.keys == ["Bearer none"]
 
 
+@pytest.mark.parametrize("kind", [OpenAISummarizer, AsyncOpenAISummarizer])
+def test_no_header_meant_for_openai_goes_to_another_server(kind, endpoint, monkeypatch):
+    for name in ("ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{name}", "hunter2")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Key: hunter2\nauthorization: hunter2")
+    policy = Summary(kind("m", base_url=endpoint.url, api_key="k"))
+    ChatMemory(open_store("memory://"), "k", policy).add(*HELLO, Message.user("more"))
+    assert endpoint.keys == ["Bearer k"]
+    assert "hunter2" not in str(endpoint.headers)
+
+
 def test_wrong_settings_are_config_errors(endpoint, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     client = openai.AsyncOpenAI(base_url=endpoint.url, api_key="k")

@@ -79,20 +79,20 @@ def _client(base_url: str, key_env: str | None) -> "OpenAI":
         from openai import OpenAI
     except ImportError as error:
         raise missing_extra("chatkeep chat", "openai", error) from error
+    from chatkeep.models.endpoints import own_headers
+
     if not base_url.lower().startswith(("http://", "https://")):
         raise ConfigError("--base-url must begin with http:// or https://")
     key = os.environ.get(key_env, "").strip() if key_env else "none"
     if not (key and key.isascii() and key.isprintable()):
         # The name is not repeated, in case the key itself was given for it.
         raise ConfigError("--key-env must name an environment variable that holds the API key")
-    # Left to itself, the SDK would send OpenAI's credentials to whichever endpoint this is.
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
     try:
-        return OpenAI(base_url=base_url, api_key=key, max_retries=1)
+        return OpenAI(
+            base_url=base_url, api_key=key, default_headers=own_headers(key), max_retries=1
+        )
     except Exception as error:
         raise ConfigError(f"--base-url cannot be used: {scrub(str(error), base_url)}") from None
-    finally:
-        os.environ.update(hidden)
 
 
 def _greet(memory: ChatMemory) -> None:

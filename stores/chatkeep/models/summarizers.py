@@ -9,6 +9,7 @@ import msgspec
 
 from chatkeep.errors import ConfigError, UnavailableError
 from chatkeep.messages import Message
+from chatkeep.models.endpoints import own_headers
 from chatkeep.models.loading import library
 from chatkeep.parts import Media, Part, Text, ToolCall, ToolResult
 from chatkeep.store.urls import as_count
@@ -50,10 +51,17 @@ class _Summarizer:
             raise ConfigError(f"a summarizer sets {min(fixed)} itself")
         client_class = getattr(openai, self._client_class)
         if client is None:
-            if base_url is not None and api_key is None:
-                api_key = "none"  # $OPENAI_API_KEY is not for another server to see
+            headers = None
+            if base_url is not None:
+                api_key = "none" if api_key is None else api_key  # never $OPENAI_API_KEY
+                headers = own_headers(api_key)
             try:
-                client = client_class(base_url=base_url, api_key=api_key, timeout=_TIMEOUT_SECONDS)
+                client = client_class(
+                    base_url=base_url,
+                    api_key=api_key,
+                    default_headers=headers,
+                    timeout=_TIMEOUT_SECONDS,
+                )
             except openai.OpenAIError as error:
                 raise ConfigError("pass api_key= or base_url=, or set $OPENAI_API_KEY") from error
         elif base_url is not None or api_key is not None:
