@@ -6,6 +6,7 @@ import pytest
 
 from chatkeep import ChatMemory, MessageWindow, open_store
 from chatkeep._concurrency.runtime import run_blocking
+from chatkeep.drivers.sql.connections import compile_for
 from chatkeep.store.driver import UNCHANGED
 from tests.backends import with_options
 from tests.drivers.raw import commit_after, open_raw
@@ -144,3 +145,14 @@ def test_the_work_of_a_turn_does_not_grow_with_the_tables(url, backend):
             driver.write(f"other {number}", None, ttl=3600)
         large = work_of_a_turn("b", driver.write("b", None, [b"x"] * 2000, start=1995))
     assert 0 < large <= small * 1.3 + 5
+
+
+@pytest.mark.parametrize("backend", SQL_BACKENDS)
+def test_the_first_turn_compiles_no_statement(url):
+    with open_store(with_options(url, table=unique("first"))) as store:
+        before = compile_for.cache_info().misses
+        memory = ChatMemory(store, "k", MessageWindow(1))
+        for role in ("user", "assistant", "user"):
+            memory.add({"role": role, "content": "text"})
+            memory.prompt()
+        assert compile_for.cache_info().misses == before

@@ -52,7 +52,7 @@ def test_without_create_schema_the_printed_ddl_is_enough(own, table):
 
 def test_someone_elses_table_of_that_name_is_refused(own, table):
     administer(own, f"CREATE TABLE {table}_heads (id INTEGER)")
-    with pytest.raises(ConfigError, match=r"namespace|expires_ms"):
+    with pytest.raises(ConfigError, match=r"namespace|start_number|revision|expires_ms"):
         open_store(own)
 
 

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from chatkeep.drivers.sql.address import OPTIONS
 from chatkeep.drivers.sql.driver import SqlDriver
-from chatkeep.drivers.sql.engine import EngineSource
 from chatkeep.drivers.sql.schema import define_tables
 from chatkeep.errors import ConfigError
 from chatkeep.store.driver import Driver, DriverSettings
@@ -30,7 +29,9 @@ def open_driver(settings: DriverSettings) -> Driver:
     names = (*OPTIONS, "schema") if database == "postgresql" else OPTIONS
     url, options = take_options(settings.url, names)
     settings = replace(settings, url=url)
-    tables = _shared(define_tables, options.get("table", "chatkeep"), options.get("schema"))
+    tables = _shared(
+        define_tables, database, options.get("table", "chatkeep"), options.get("schema")
+    )
     # Prisma's URLs give the size as connection_limit.
     size_option = next(filter(options.__contains__, ("pool_size", "connection_limit")), "")
     if own:
@@ -39,7 +40,7 @@ def open_driver(settings: DriverSettings) -> Driver:
     elif size_option:
         raise ConfigError(f"{size_option} does not apply to client=, which has its own pool")
     else:
-        source = EngineSource(settings)
+        source = import_module(f"{__name__}.engine").EngineSource(settings)
         if _ALIASES.get(name := source.engine.name, name) != database:
             raise ConfigError(f"the store is for {database}, but client= is {name}")
     statements = import_module(f"{__name__}.{database}.statements").STATEMENTS

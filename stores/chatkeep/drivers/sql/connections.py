@@ -4,9 +4,9 @@ import select
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import ClauseElement, Dialect, text
+from sqlalchemy import ClauseElement, Dialect, LargeBinary, text
 
 T = TypeVar("T")
 # A tuple goes to the server as one request.
@@ -15,15 +15,25 @@ Values = dict[str, Any]  # each is bytes, an integer or None
 Rows = Sequence[tuple[Any, ...]]
 
 
+class Compiled(NamedTuple):
+    """A statement in one dialect."""
+
+    sql: str
+    names: list[str]  # of its parameters, in order, if the dialect's are positional
+    binary: list[bool]  # for each of those, whether it is bytes and not an integer
+    constants: Values  # the values that it has itself
+
+
 @lru_cache(maxsize=1024)
-def _compile(statement: Statement, dialect: Dialect) -> tuple[str, list[str], Values]:
-    """A statement's text, its parameters' names in order, and the values that it has itself."""
+def compile_for(statement: Statement, dialect: Dialect) -> Compiled:
+    """Compile a statement, once in a process. That takes from 0.3 to 3 ms."""
     parts = statement if isinstance(statement, tuple) else (statement,)
     clauses = [text(part) if isinstance(part, str) else part for part in parts]
     compiled: list[Any] = [clause.compile(dialect=dialect) for clause in clauses]
-    names = [name for part in compiled for name in getattr(part, "positiontup", None) or ()]
+    places = [(part, name) for part in compiled for name in getattr(part, "positiontup", 0) or ()]
+    binary = [isinstance(part.binds[name].type, LargeBinary) for part, name in places]
     constants = {k: v for part in compiled for k, v in (part.params or {}).items() if v is not None}
-    return "; ".join(map(str, compiled)), names, constants
+    return Compiled("; ".join(map(str, compiled)), [name for _, name in places], binary, constants)
 
 
 def render(statement: Statement, values: Values, dialect: Dialect) -> tuple[str, Any]:
@@ -32,7 +42,7 @@ def render(statement: Statement, values: Values, dialect: Dialect) -> tuple[str,
     SQLAlchemy only compiles. With its engine running the statements too, a turn took 15% longer
     on MySQL, 57% on PostgreSQL and 93% on SQLite.
     """
-    sql, names, constants = _compile(statement, dialect)
+    sql, names, _, constants = compile_for(statement, dialect)
     values = constants | values if constants else values
     return sql, [*map(values.__getitem__, names)] if dialect.positional else values
 
@@ -50,6 +60,13 @@ def render_for_mysql(statement: Statement, values: Values, dialect: Dialect) -> 
 
 class Connection(ABC):
     """One connection in autocommit mode. After any exception its source rolls it back."""
+
+    #: What statements are compiled for.
+    dialect: Dialect
+
+    async def prepare(self, statement: Statement) -> None:
+        """Do now what the first run of a statement would have to do, without running it."""
+        compile_for(statement, self.dialect)
 
     @abstractmethod
     async def execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:

@@ -53,6 +53,7 @@ class SqlDriver(Driver):
 
     async def open(self) -> None:
         await self._using(self._ensure_tables)
+        await self._using(self._warm_up)
         self._connect_timeout = self._settings.timeout
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
@@ -169,7 +170,15 @@ class SqlDriver(Driver):
             for step in (*sql.lock_schema, *definitions(sql.heads, sql.frames, sql.dialect)):
                 await connection.execute(step, {})
             await connection.commit(sql.commit)
-        await connection.execute(sql.check_columns, {})
+
+    async def _warm_up(self, connection: Connection) -> None:
+        """Spare the first turn the compiling of its statements, and the planning of its reads."""
+        # No key is empty. A load names every column, so it also checks the tables.
+        values = {"space": self._namespace, "key": b"", "known": b"", "since": 0}
+        await connection.execute(self._sql.load, values)
+        await connection.execute(self._sql.page, {**values, "low": 0, "high": 0})
+        for statement in self._sql.usual_writes():
+            await connection.prepare(statement)
 
     async def _load(
         self, connection: Connection, key: str, known: str | None, since: int
@@ -245,8 +254,8 @@ class SqlDriver(Driver):
         await connection.begin(sql.begin)
         keys = [key for (key,) in await connection.rows(sql.lock_expired, values)]
         for items in _in_lists(keys):
-            await connection.execute(sql.purge_frames, values | items)
-            await connection.execute(sql.purge_heads, values | items)
+            for statement in sql.purge_keys:
+                await connection.execute(statement, values | items)
         await connection.commit(sql.commit, erased=bool(keys))
         return len(keys)
 

@@ -102,6 +102,7 @@ def _watch(lent: set["_EngineConnection"], closed: threading.Event, interval: fl
 class _EngineConnection(Connection):
     def __init__(self, source: EngineSource) -> None:
         self._source, self._dialect = source, source.engine.dialect
+        self.dialect = _MYSQL if isinstance(self._dialect, MySQLDialect) else self._dialect
         self._borrowed: Any = None
         self._restore = ""
         self._due, self._hanging_up = inf, threading.Lock()
@@ -155,10 +156,10 @@ class _EngineConnection(Connection):
     def _execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
         self._watch()
         with closing(self._borrowed.connection.cursor()) as cursor:
-            if isinstance(self._dialect, MySQLDialect):
+            if self.dialect is _MYSQL:
                 cursor.execute(connections.render_for_mysql(statement, values, _MYSQL))
             else:
-                cursor.execute(*connections.render(statement, values, self._dialect))
+                cursor.execute(*connections.render(statement, values, self.dialect))
             rows = cursor.fetchall() if cursor.description else ()
             return [tuple(map(_plain, row)) for row in rows], cursor.rowcount
 

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.mysql import LONGBLOB
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import CreateIndex, CreateTable
 
@@ -24,13 +23,11 @@ def _compile_inline_index(*_: Any, **__: Any) -> str:
     return "KEY expiry (namespace, expires_ms)"
 
 
-def _bytes(name: str, longest: int | None = None, *, key: bool = False) -> sa.Column[bytes]:
-    kind = sa.LargeBinary().with_variant(sa.VARBINARY(longest) if longest else LONGBLOB(), "mysql")
-    return sa.Column(name, kind, primary_key=key, nullable=False)
+def define_tables(database: str, prefix: str, schema: str | None) -> tuple[sa.Table, sa.Table]:
+    """The tables of heads and of frames, for the URL options `table` and `schema`.
 
-
-def define_tables(prefix: str, schema: str | None) -> tuple[sa.Table, sa.Table]:
-    """The tables of heads and of frames, for the URL options `table` and `schema`."""
+    They name no other database's options or types, since SQLAlchemy would import its dialect.
+    """
     # Every database takes such a name unquoted, and keeps its letter case.
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,47}", prefix) or f"{prefix}_".startswith("sqlite_"):
         raise ConfigError(
@@ -40,31 +37,43 @@ def define_tables(prefix: str, schema: str | None) -> tuple[sa.Table, sa.Table]:
     if schema is not None and not re.fullmatch(r"[\w-]{1,63}", schema):
         raise ConfigError("schema must be up to 63 letters, digits, underscores and hyphens")
 
+    def binary(name: str, longest: int | None = None, *, key: bool = False) -> sa.Column[bytes]:
+        kind = _mysql_bytes(longest) if database == "mysql" else sa.LargeBinary()
+        return sa.Column(name, kind, primary_key=key, nullable=False)
+
     def table(name: str, *columns: Any) -> sa.Table:
-        namespace = _bytes("namespace", MAX_NAMESPACE_BYTES, key=True)
-        columns = namespace, _bytes("memory_id", MAX_ID_BYTES, key=True), *columns
-        return sa.Table(f"{prefix}_{name}", sa.MetaData(schema), *columns, **_MYSQL_OPTIONS)
+        namespace = binary("namespace", MAX_NAMESPACE_BYTES, key=True)
+        columns = namespace, binary("memory_id", MAX_ID_BYTES, key=True), *columns
+        options = _MYSQL_OPTIONS if database == "mysql" else {}
+        return sa.Table(f"{prefix}_{name}", sa.MetaData(schema), *columns, **options)
 
     heads = table(
         "heads",
-        _bytes("revision", 32),
+        binary("revision", 32),
         sa.Column("start_number", sa.BigInteger, nullable=False),
         sa.Column("end_number", sa.BigInteger, nullable=False),
         sa.Column("listed", sa.SmallInteger, nullable=False),
         sa.Column("expires_ms", sa.BigInteger),
-        _bytes("meta"),
-        _InlineExpiryIndex().ddl_if(dialect="mysql"),
+        binary("meta"),
     )
-    columns, expiring = heads.c["namespace", "expires_ms"], heads.c.expires_ms.is_not(None)
-    sa.Index(f"{prefix}_expiry", *columns, sqlite_where=expiring, postgresql_where=expiring)
+    if database == "mysql":
+        heads.append_constraint(_InlineExpiryIndex())
+    else:
+        expiring: dict[str, Any] = {f"{database}_where": heads.c.expires_ms.is_not(None)}
+        sa.Index(f"{prefix}_expiry", *heads.c["namespace", "expires_ms"], **expiring)
     number = sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False)
-    return heads, table("frames", number, _bytes("data"))
+    return heads, table("frames", number, binary("data"))
+
+
+def _mysql_bytes(longest: int | None) -> sa.types.TypeEngine[bytes]:
+    from sqlalchemy.dialects.mysql import LONGBLOB
+
+    return sa.VARBINARY(longest) if longest else LONGBLOB()
 
 
 def definitions(heads: sa.Table, frames: sa.Table, dialect: sa.Dialect) -> list[str]:
     """The statements that create whatever is missing."""
     steps: list[Any] = [CreateTable(table, if_not_exists=True) for table in (heads, frames)]
-    if dialect.name != "mysql":
-        steps += [CreateIndex(index, if_not_exists=True) for index in heads.indexes]
+    steps += [CreateIndex(index, if_not_exists=True) for index in heads.indexes]
     texts = (str(step.compile(dialect=dialect)).strip() for step in steps)
     return [text.replace(" \n", "\n").replace("\t", "    ") for text in texts]

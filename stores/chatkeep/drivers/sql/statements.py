@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +14,8 @@ from chatkeep.store.driver import Fault
 KEYS_PER_PAGE = 1000
 # The length of every `IN` list. Shorter ones are filled up, so that one statement serves all.
 LIST_LENGTH = 128
+# Whether a commit creates, how many frames it adds, and whether it drops any.
+_USUAL_SHAPES = (True, 1, False), (False, 1, False), (False, 1, True)
 
 Expression = sa.ColumnElement[Any]
 _bytes = partial(sa.bindparam, value=None, type_=sa.LargeBinary)
@@ -103,8 +105,6 @@ class Statements(ABC):
         self.move_head = heads.update().values(new).where(self._live_head, expected)
         self.drop_span = frames.delete().where(self._in_span)
         self.erase_frames = frames.delete().where(of_key(frames))
-        numbers = [_integer(f"item{index}") for index in range(LIST_LENGTH)]
-        self.drop_numbers = self.erase_frames.where(frames.c.number.in_(numbers))
         self.erase_head = heads.delete().where(of_key(heads))
         self.erase_expired_head = self.erase_head.where(~self._live)
         prefix = _bytes("prefix")
@@ -113,21 +113,46 @@ class Statements(ABC):
 
     def _define_upkeep(self) -> None:
         heads, frames = self.heads, self.frames
-        self.check_columns = select(heads, frames).where(sa.false())
         expired = select(heads.c.memory_id).order_by(heads.c.expires_ms)
         expired = expired.where(heads.c.namespace == _NAMESPACE, heads.c.expires_ms <= self.now)
         self.any_expired = expired.limit(ONE)
         self.lock_expired = expired.limit(_integer("count")).with_for_update()
-        keys = [_bytes(f"item{index}") for index in range(LIST_LENGTH)]
-        self.purge_frames, self.purge_heads = (
-            table.delete().where(table.c.namespace == _NAMESPACE, table.c.memory_id.in_(keys))
-            for table in (frames, heads)
-        )
         sizes = [
             select(func.sum(func.length(column))).where(column.table.c.namespace == _NAMESPACE)
             for column in (heads.c.meta, frames.c.data)
         ]
         self.size = sa.union_all(*sizes)
+
+    # Those with long lists are slow to build, and most processes never need them.
+
+    @cached_property
+    def drop_numbers(self) -> Statement:
+        """Drops the frames whose numbers are in a list."""
+        numbers = [_integer(f"item{index}") for index in range(LIST_LENGTH)]
+        return self.erase_frames.where(self.frames.c.number.in_(numbers))
+
+    @cached_property
+    def purge_keys(self) -> Sequence[Statement]:
+        """Erase the frames, and then the heads, of the memories in a list."""
+        keys = [_bytes(f"item{index}") for index in range(LIST_LENGTH)]
+        return [
+            table.delete().where(table.c.namespace == _NAMESPACE, table.c.memory_id.in_(keys))
+            for table in (self.frames, self.heads)
+        ]
+
+    def usual_writes(self) -> Sequence[Statement]:
+        """The statements that add one message to a conversation, new or not."""
+        if self.frames_at_once > 0:
+            return [self.at_once(*shape) for shape in _USUAL_SHAPES]
+        creating = self.erase_expired_head, self.create_head, self.erase_frames
+        return (
+            *self.begin,
+            *creating,
+            self.move_head,
+            self.add_frames(1),
+            self.drop_span,
+            self.commit,
+        )
 
     def _add_frames(self, count: int) -> Statement:
         return self.frames.insert().values([frame_row(index) for index in range(count)])

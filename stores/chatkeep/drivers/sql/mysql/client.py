@@ -37,6 +37,8 @@ def open_pool(settings: DriverSettings, size: int) -> Pool:
 class _MysqlConnection(PooledConnection):
     """Opens its own socket, so that it can watch it, and wait long for the server's greeting."""
 
+    dialect = MysqlStatements.dialect
+
     def __init__(self, client: Any, timeout: float, connect_timeout: float) -> None:
         self._client, self._timeout, self._connect_timeout = client, timeout, connect_timeout
         self._longest_request, self._next_check = 2**30, inf
@@ -73,7 +75,7 @@ class _MysqlConnection(PooledConnection):
         self._next_check = monotonic() + _SECONDS_PER_CHECK
 
     async def execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
-        request, cursor = render_for_mysql(statement, values, MysqlStatements.dialect), self._cursor
+        request, cursor = render_for_mysql(statement, values, self.dialect), self._cursor
         if len(request) + 1 >= self._longest_request:  # the server would only hang up
             raise ConfigError(
                 f"the server's max_allowed_packet is {self._longest_request} bytes; "

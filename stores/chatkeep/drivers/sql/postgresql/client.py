@@ -14,7 +14,7 @@ from psycopg.adapt import Transformer
 from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
-from chatkeep.drivers.sql.connections import Rows, Statement, Values, is_ready, render
+from chatkeep.drivers.sql.connections import Rows, Statement, Values, compile_for, is_ready, render
 from chatkeep.drivers.sql.faults import FaultError
 from chatkeep.drivers.sql.pool import Pool, PooledConnection
 from chatkeep.drivers.sql.postgresql.address import connection_settings
@@ -44,6 +44,8 @@ def open_pool(settings: DriverSettings, size: int) -> Pool:
 
 
 class _BlockingConnection(PooledConnection):
+    dialect = PostgresqlStatements.dialect
+
     def __init__(self, connection: psycopg.BaseConnection[Any], timeout: float) -> None:
         self._connection, self._timeout = connection, timeout
         self._libpq, self._socket = connection.pgconn, connection.pgconn.socket
@@ -75,22 +77,27 @@ class _BlockingConnection(PooledConnection):
         self._libpq.send_query(query.encode())
         self._direct = (await self._reply()).ntuples == 1
 
+    async def prepare(self, statement: Statement) -> None:
+        sql, _, binary, _ = compile_for(statement, self.dialect)
+        if self._direct and sql not in self._prepared:
+            name = b"chatkeep%d" % len(self._prepared)
+            self._libpq.send_prepare(name, sql.encode(), _types(binary))
+            await self._reply()
+            self._prepared[sql] = name
+
     async def execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
-        libpq, (sql, cells) = self._libpq, render(statement, values, PostgresqlStatements.dialect)
+        libpq, (sql, cells) = self._libpq, render(statement, values, self.dialect)
         formats = [type(cell) is bytes for cell in cells]
         cells = [b"%d" % cell if type(cell) is int else cell for cell in cells]
         if not cells:
             libpq.send_query(sql.encode())
         elif name := self._prepared.get(sql):
             libpq.send_query_prepared(name, cells, formats, _BINARY)
+        elif self._direct:
+            await self.prepare(statement)
+            return await self.execute(statement, values)
         else:
-            types = [_BYTEA if binary else _BIGINT for binary in formats]
-            if self._direct:
-                libpq.send_prepare(name := b"chatkeep%d" % len(self._prepared), sql.encode(), types)
-                await self._reply()
-                self._prepared[sql] = name
-                return await self.execute(statement, values)
-            libpq.send_query_params(sql.encode(), cells, types, formats, _BINARY)
+            libpq.send_query_params(sql.encode(), cells, _types(formats), formats, _BINARY)
         result = await self._reply()
         if self._mode() != self._first_mode:  # a former primary would go on giving old answers
             raise FaultError(Fault.LOST, "the server has changed between writable and read-only")
@@ -147,6 +154,10 @@ class _AsyncConnection(_BlockingConnection):
             loop.remove_reader(self._socket)
             if writing:
                 loop.remove_writer(self._socket)
+
+
+def _types(binary: list[bool]) -> list[int]:
+    return [_BYTEA if is_bytes else _BIGINT for is_bytes in binary]
 
 
 def _failure(result: PGresult) -> FaultError:

@@ -93,6 +93,8 @@ class _FilePool(Pool):
 
 
 class _SqliteConnection(PooledConnection):
+    dialect = SqliteStatements.dialect
+
     def __init__(self, pool: _FilePool) -> None:
         self._pool, self._path = pool, str(pool.path)
         self._connection = pool.connect()
@@ -106,7 +108,7 @@ class _SqliteConnection(PooledConnection):
         self._inode = inode
 
     async def execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
-        cursor = self._cursor.execute(*render(statement, values, SqliteStatements.dialect))
+        cursor = self._cursor.execute(*render(statement, values, self.dialect))
         return cursor.fetchall(), cursor.rowcount
 
     async def begin(self, statements: Sequence[Statement]) -> None:
