@@ -20,26 +20,37 @@ _TURNS_FOR_A_RESULT = 16
 
 async def find(revision: Revision, message_id: str) -> Entry | None:
     """The newest message with this id, in the window or else in the transcript."""
-    if not isinstance(message_id, str):
-        raise InvalidInputError(f"a message's id is text, not {type(message_id).__name__}")
-    for entry in reversed(revision.window):
-        if entry.message.id == message_id:
-            return entry
-    return await revision.find_archived(message_id) if message_id.isprintable() else None
+    return (await _find_all(revision, [message_id])).get(message_id)
+
+
+async def _find_all(revision: Revision, message_ids: Sequence[str]) -> dict[str, Entry]:
+    """Messages by id, with one pass over the transcript for all that the window lacks."""
+    for message_id in message_ids:
+        if not isinstance(message_id, str):
+            raise InvalidInputError(f"a message's id is text, not {type(message_id).__name__}")
+    found = {entry.message.id: entry for entry in revision.window}
+    missing = [each for each in message_ids if each not in found and each.isprintable()]
+    return found | await revision.find_archived(missing)
 
 
 async def locate(revision: Revision, message_id: str) -> Entry:
-    """The same, for an id that must be there."""
-    if entry := await find(revision, message_id):
-        return entry
-    raise InvalidInputError(f"the conversation has no message with the id {message_id[:80]!r}")
+    """The message with an id that must be there."""
+    return (await _locate_all(revision, [message_id]))[0]
+
+
+async def _locate_all(revision: Revision, message_ids: Sequence[str]) -> list[Entry]:
+    found = await _find_all(revision, message_ids)
+    for each in message_ids:
+        if each not in found:
+            raise InvalidInputError(f"the conversation has no message with the id {each[:80]!r}")
+    return [found[each] for each in message_ids]
 
 
 async def _with_original(revision: Revision, entry: Entry) -> list[Entry]:
     """The entry and, if it is what chatkeep left of a message, that message in the transcript."""
     is_half = entry.derived and not is_pinned(entry.message)
-    original = await revision.find_archived(entry.message.id) if is_half else None
-    return [entry, original] if original else [entry]
+    originals = await revision.find_archived([entry.message.id]) if is_half else {}
+    return [entry, *originals.values()]
 
 
 async def take_out(revision: Revision, entry: Entry) -> None:
@@ -52,7 +63,7 @@ async def remove(revision: Revision, rules: Rules, message_ids: Sequence[str]) -
     """Remove messages. One that calls tools or holds results takes its whole step along."""
     in_window = {entry.place for entry in revision.window}
     touches_archive = False
-    for target in [await locate(revision, message_id) for message_id in message_ids]:
+    for target in await _locate_all(revision, message_ids):
         has_tools = target.message._traits & (CALLS | RESULTS)
         for entry in await _step_of(revision, target, in_window) if has_tools else [target]:
             await take_out(revision, entry)

@@ -1,6 +1,5 @@
 """Bringing a window back in order after messages have been taken out of a conversation."""
 
-from collections.abc import AsyncIterator
 from math import inf
 
 from chatkeep.memory.eviction.plan import Arrangement, system_parts
@@ -38,11 +37,12 @@ async def settle(revision: Revision, rules: Rules, *, touches_archive: bool) -> 
 async def _go_back_to_earlier_summary(revision: Revision) -> None:
     """Use the newest summary that is still true, with the messages that it does not cover."""
     earlier = await revision.summary_before()
-    in_window = {entry.place for entry in revision.window}
+    start = earlier.uncovered_from if earlier else 0
+    passed_over = {entry.place for entry in revision.window} | revision.removed
     uncovered = [
         entry
-        async for entry in revision.transcript(earlier.uncovered_from if earlier else 0)
-        if entry.place not in in_window and not (earlier and earlier.covers(entry.place))
+        async for entry in revision.transcript(start, skip=passed_over)
+        if not (earlier and earlier.covers(entry.place))
     ]
     if earlier:
         revision.window.append(revision.derive(new_summary(earlier.text)))
@@ -58,7 +58,8 @@ async def _refill(revision: Revision, rules: Rules) -> None:
     archived: list[Entry] = []
     wanted = max(size, _FEWEST_READ)
     previous: list[str] | None = None
-    async for entry in _archived(revision):
+    passed_over = {entry.place for entry in revision.window} | revision.removed
+    async for entry in revision.transcript(backwards=True, skip=passed_over):
         archived.append(entry)
         if len(archived) >= wanted and entry.message._traits & STARTS_TURN:
             read = _merged(revision, archived)
@@ -79,13 +80,6 @@ def _is_enough(read: list[Message], admitted: int, rules: Rules) -> bool:
         return False
     results = sum(len(message.tool_results) for message in read)
     return len(read) > _FARTHEST_CALL or len(pair_results(read)) == results
-
-
-async def _archived(revision: Revision) -> AsyncIterator[Entry]:
-    passed_over = {entry.place for entry in revision.window} | revision.removed
-    async for entry in revision.transcript(backwards=True):
-        if entry.place not in passed_over:
-            yield entry
 
 
 def _merged(revision: Revision, archived: list[Entry]) -> list[Entry]:

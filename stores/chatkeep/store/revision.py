@@ -1,6 +1,6 @@
 """A change that may reach behind the window: an undo, or the edit of one message."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Container
 from typing import NamedTuple
 
 from chatkeep.messages import Message
@@ -33,17 +33,25 @@ class Revision:
         self._next_place = -1
 
     async def transcript(
-        self, start: int = 0, stop: int | None = None, *, backwards: bool = False
+        self,
+        start: int = 0,
+        stop: int | None = None,
+        *,
+        backwards: bool = False,
+        skip: Container[int] = (),
     ) -> AsyncIterator[Entry]:
-        """The transcript between two places, window included, as it was before the change."""
-        entries = self.view.entries()
+        """The transcript between two places, window included, as it was before the change.
+
+        The places in `skip` are left out, which spares decoding them.
+        """
+        entries = [entry for entry in self.view.entries() if entry.place not in skip]
         for entry in reversed(entries) if backwards else entries:
             if not entry.derived and entry.place >= start and (stop is None or entry.place < stop):
                 yield entry
 
-    async def find_archived(self, message_id: str) -> Entry | None:
-        """The newest message with this id that is in the transcript alone."""
-        return None
+    async def find_archived(self, message_ids: Collection[str]) -> dict[str, Entry]:
+        """For each of the ids, the newest message with it that is in the transcript alone."""
+        return {}
 
     async def summary_before(self) -> OldSummary | None:
         """The newest earlier summary that covers nothing removed or replaced. Later ones go."""

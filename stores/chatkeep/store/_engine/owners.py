@@ -1,7 +1,6 @@
 """All of one owner's conversations: listing, searching and erasing them."""
 
 import re
-import unicodedata
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from bisect import insort
 from collections.abc import AsyncIterator, Mapping
@@ -16,12 +15,12 @@ from chatkeep.errors import (
     InvalidInputError,
     UnreadableDataError,
 )
-from chatkeep.store._engine import transcript
 from chatkeep.store._engine.format import Meta, stamp_of
 from chatkeep.store._engine.info import checked_metadata, info_of
 from chatkeep.store._engine.memories import Memories
 from chatkeep.store._engine.owner_index import IndexEntry, OwnerIndex
 from chatkeep.store._engine.retrying import log
+from chatkeep.store._engine.searching import Search
 from chatkeep.store.clearing import note_cleared
 from chatkeep.store.conversations import ConversationInfo, ConversationPage, SearchHit, check_limit
 from chatkeep.store.driver import Snapshot
@@ -31,7 +30,7 @@ from chatkeep.store.rereading import reread_on_conflict
 # A conversation's time and id. Conversations are listed from the greatest down.
 _Position = tuple[int, str]
 
-_SEARCHED_PER_PAGE = 50
+_FIRST_SEARCHED, _MOST_SEARCHED = 25, 1000  # conversations in a page
 _CURSOR = re.compile(r"(-?\d{1,20})\.([A-Za-z0-9_-]+)")
 
 
@@ -122,36 +121,30 @@ class OwnedConversations:
         check_limit(limit)
         if not isinstance(text, str):
             raise InvalidInputError(f"search for text, not {type(text).__name__}")
-        words, hits = set(_folded(text).split()), list[SearchHit]()
-        if words:
+        search, hits = Search(self._memories.engine, text), list[SearchHit]()
+        if search.words:
             async for info in self._all():
-                scan = partial(self._scan, info.id, words, limit - len(hits))
-                hits += await reread_on_conflict(scan)
+                hits += await reread_on_conflict(
+                    partial(self._hits_in, info.id, search, limit - len(hits))
+                )
                 if len(hits) == limit:
                     break
         return hits
 
     async def _all(self) -> AsyncIterator[ConversationInfo]:
-        page = await self.page(_SEARCHED_PER_PAGE, None, None)
+        """Pages start small, as a search may end early, and grow, as each rereads some heads."""
+        size, cursor = _FIRST_SEARCHED, None
         while True:
-            for info in page.conversations:
+            conversations, cursor = await self.page(size, cursor, None)
+            for info in conversations:
                 yield info
-            if page.cursor is None:
+            if cursor is None:
                 return
-            page = await self.page(_SEARCHED_PER_PAGE, page.cursor, None)
+            size = min(4 * size, _MOST_SEARCHED)
 
-    async def _scan(self, key: str, words: set[str], limit: int) -> list[SearchHit]:
-        engine, hits = self._memories.engine, list[SearchHit]()
-        state = await engine.current(key)
-        if state.meta.owner == self._owner:
-            async for page in transcript.entries(engine, key, state, (0, state.end), True):
-                for _, message in page:
-                    said = _folded(message.text)
-                    if all(word in said for word in words):
-                        hits.append(SearchHit(key, message))
-                if len(hits) >= limit:
-                    break
-        return hits[:limit]
+    async def _hits_in(self, key: str, search: Search, limit: int) -> list[SearchHit]:
+        state = await self._memories.engine.current(key)
+        return await search.hits_in(key, state, limit) if state.meta.owner == self._owner else []
 
     async def delete(self) -> int:
         """Erase every conversation and then the index, and return how many there were."""
@@ -202,13 +195,6 @@ def _matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
         and isinstance(metadata.get(name), bool) == isinstance(value, bool)
         for name, value in wanted.items()
     )
-
-
-def _folded(text: str) -> str:
-    """Text with no regard to case or to how its characters are composed."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    # Turkish pairs its two i's otherwise than other languages do.
-    return folded.replace("i\u0307", "i").replace("\u0131", "i")
 
 
 def _cursor_at(position: _Position) -> str:

@@ -1,6 +1,7 @@
 """A `Revision` of a memory that a driver keeps, and the commit that it comes to."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Container
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from chatkeep.store._engine.format import (
     VECTOR,
     Slot,
 )
+from chatkeep.store._engine.moves import Record
 from chatkeep.store._engine.state import State
 from chatkeep.store._engine.vectors import Embedding
 from chatkeep.store.driver import Span
@@ -26,6 +28,8 @@ from chatkeep.store.revision import OldSummary, Revision
 
 # These write an id of plain characters as it is, so a search can pass over most records undecoded.
 _TRANSPARENT_SERIALIZERS = ("json", "msgpack", "pickle")
+_VECTOR_KINDS = (VECTOR, EMBEDDER)
+_ID = itemgetter("id")
 
 
 class SummaryRecord(msgspec.Struct, frozen=True):
@@ -50,43 +54,65 @@ class StoredRevision(Revision):
         self._in_window = frozenset(self._slots)
         self._outdated: list[Slot] = []
         self._goes_back = False
+        # A search has passed over the turns from this place on, and met no vector.
+        self._no_vectors_from = state.end
 
     async def transcript(
-        self, start: int = 0, stop: int | None = None, *, backwards: bool = False
+        self,
+        start: int = 0,
+        stop: int | None = None,
+        *,
+        backwards: bool = False,
+        skip: Container[int] = (),
     ) -> AsyncIterator[Entry]:
         span = start, self._state.end if stop is None else stop
-        async for page in transcript.entries(self._engine, self._key, self._state, span, backwards):
+        pages = transcript.entries(
+            self._engine, self._key, self._state, span, backwards, lambda r: r[0].place not in skip
+        )
+        async for page in pages:
             for slot, message in page:
-                yield self._entry(slot, message)
+                if slot.place not in skip:
+                    yield self._entry(slot, message)
 
     def _entry(self, slot: Slot, message: Message) -> Entry:
         self._slots[slot.place] = slot
         return Entry(message, slot.place)
 
-    async def _backwards(self) -> AsyncIterator[tuple[Slot, bytes]]:
-        state = self._state
-        async for page in transcript.scan(self._engine, self._key, state, (0, state.end), True):
+    def _pages_before(self, stop: int) -> AsyncIterator[list[Record]]:
+        return transcript.scan(self._engine, self._key, self._state, (0, stop), True)
+
+    async def _backwards(self, stop: int) -> AsyncIterator[Record]:
+        async for page in self._pages_before(stop):
             for record in page:
                 yield record
 
-    async def find_archived(self, message_id: str) -> Entry | None:
-        if not self._state.meta.archived:
-            return None
-        is_plain = message_id.isascii() and not {'"', "\\"}.intersection(message_id)
-        mark = message_id.encode() if is_plain else b""
-        async for slot, data in self._backwards():
-            if slot.kind not in TRANSCRIPT_KINDS or slot.place in self._in_window:
-                continue
-            if mark in data or slot.serializer not in _TRANSPARENT_SERIALIZERS:
-                message = transcript.message_in(self._engine, (slot, data))
-                if message.id == message_id:
-                    return self._entry(slot, message)
-        return None
+    async def find_archived(self, message_ids: Collection[str]) -> dict[str, Entry]:
+        wanted, found = set(message_ids), dict[str, Entry]()
+        if not (wanted and self._state.meta.archived):
+            return found
+        mark, has_vectors = _mark_of(wanted), False
+        async for page in self._pages_before(self._state.end):
+            has_vectors = has_vectors or any(slot.kind in _VECTOR_KINDS for slot, _ in page)
+            if not has_vectors:
+                starts = (slot.place for slot, _ in reversed(page) if slot.kind == TURN_START)
+                self._no_vectors_from = min(next(starts, self._state.end), self._no_vectors_from)
+            for slot, data in page:
+                is_ruled_out = data.find(mark) < 0 and slot.serializer in _TRANSPARENT_SERIALIZERS
+                if is_ruled_out or slot.kind not in TRANSCRIPT_KINDS:
+                    continue
+                message_id = self._engine.codec.decode(slot.serializer, data, _ID)
+                if message_id in wanted and slot.place not in self._in_window:
+                    message = transcript.message_in(self._engine, (slot, data))
+                    found[message_id] = self._entry(slot, message)
+                    wanted.remove(message_id)
+            if not wanted:
+                break
+        return found
 
     async def summary_before(self) -> OldSummary | None:
         self._goes_back = True
         changed = (self.removed | self.reworded) - self._in_window
-        async for slot, data in self._backwards():
+        async for slot, data in self._backwards(self._state.end):
             if slot.kind != OLD_SUMMARY:
                 continue
             self._outdated.append(slot)  # it either tells of the change, or is about to be in use
@@ -134,7 +160,7 @@ class StoredRevision(Revision):
         vectors: dict[int, Slot] = {}
         oldest, is_changed = min(changed), False
         is_emptied = not (draft.meta.archived or draft.slots)
-        async for slot, data in self._backwards():
+        async for slot, data in self._backwards(self._no_vectors_from):
             if slot.kind == VECTOR:  # each is stored after its turn
                 embedding = self._engine.codec.decode(slot.serializer, data, Embedding.from_record)
                 vectors[embedding.turn] = slot
@@ -147,6 +173,13 @@ class StoredRevision(Revision):
                 is_changed = False
                 if slot.place <= oldest and not is_emptied:
                     return
+
+
+def _mark_of(message_ids: set[str]) -> bytes:
+    """Bytes that a transparent serializer's record has, if its id is one of these."""
+    message_id, *others = message_ids
+    is_plain = message_id.isascii() and not {'"', "\\"}.intersection(message_id)
+    return message_id.encode() if is_plain and not others else b""
 
 
 def _old_summary(record: SummaryRecord, place: int) -> OldSummary:

@@ -1,7 +1,8 @@
 """Reading the records that lie outside the window, a page at a time."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from itertools import starmap
 
 from chatkeep.errors import ChatkeepError, ConflictError, CorruptDataError, InvalidInputError
 from chatkeep.messages import Message
@@ -45,17 +46,17 @@ async def scan(
             frames: list[Frame] = []
             if not moved.fill(page):
                 frames = await retrier.call(retrier.deadline(), retrier.driver.frames, key, page)
-            joined = (assembler.add(*frame) for frame in sorted(frames, reverse=backwards))
+            joined = starmap(assembler.add, sorted(frames, reverse=backwards))
             records = [record for record in joined if record and record[0].kind != MOVES]
             if others := await moved.at(page):
                 records = sorted(records + others, key=lambda r: r[0].place, reverse=backwards)
-            size = sum(len(frame) for _, frame in frames)
+            size = sum([len(frame) for _, frame in frames])
             width = (
                 min(width * 2, MAX_PAGE_FRAMES)
                 if size < _COMFORTABLE_PAGE_BYTES
                 else max(width // 2, 8)
             )
-            seen += sum(slot.kind in TRANSCRIPT_KINDS for slot, _ in records)
+            seen += sum([slot.kind in TRANSCRIPT_KINDS for slot, _ in records])
             yield records
         if any(kind in TRANSCRIPT_KINDS for _, _, kind in assembler.unfinished):
             raise CorruptDataError("a message is cut short")
@@ -94,12 +95,22 @@ def message_in(engine: Engine, record: Record) -> Message:
 
 
 async def entries(
-    engine: Engine, key: str, state: State, span: Span, backwards: bool
+    engine: Engine,
+    key: str,
+    state: State,
+    span: Span,
+    backwards: bool,
+    is_wanted: Callable[[Record], bool] | None = None,
 ) -> AsyncIterator[list[tuple[Slot, Message]]]:
-    """Pages of the transcript's messages whose places are in `span`."""
+    """Pages of the transcript's messages whose places are in `span`.
+
+    `is_wanted` spares decoding the records that it rules out. It is not asked about a window that
+    is the whole transcript, since that is decoded already.
+    """
     if state.meta.archived:
         async for records in scan(engine, key, state, span, backwards):
-            yield [(r[0], message_in(engine, r)) for r in records if r[0].kind in TRANSCRIPT_KINDS]
+            said = [record for record in records if record[0].kind in TRANSCRIPT_KINDS]
+            yield [(record[0], message_in(engine, record)) for record in filter(is_wanted, said)]
         return
     window = zip(state.slots, state.messages, strict=True)
     found = [e for e in window if e[0].kind != DERIVED and span[0] <= e[0].place < span[1]]
