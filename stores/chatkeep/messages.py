@@ -19,8 +19,10 @@ from chatkeep.parts import (
     ToolResult,
     as_parts,
     checked_parts,
+    footprint_of,
+    is_bound,
 )
-from chatkeep.values import EMPTY, Freezer, FrozenDict, footprint_of, text_footprint
+from chatkeep.values import EMPTY, Freezer, FrozenDict
 
 Role = Literal["system", "user", "assistant", "tool"]
 _ROLES = ("system", "user", "assistant", "tool")
@@ -47,8 +49,12 @@ class Native(msgspec.Struct, frozen=True, dict=True):
     dialect: str
     body: FrozenDict
     fragment: bool = False
-    plain: bool = False  # the body is a role and text, and nothing else
+    without_bytes: bool = False  # the body is known to hold none
     developer: bool = False  # its role is OpenAI's `developer`
+
+    def note_footprint(self, footprint: int) -> None:
+        """Keep what was measured as the body was frozen, so that no message goes over it again."""
+        self.__dict__["footprint"] = footprint
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -139,19 +145,30 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
         def _footprint(self) -> int:
             """A high estimate of the bytes that the message takes in memory."""
 
-    def __post_init__(self) -> None:
-        if self.native:
-            # A copy with other parts must not keep a body that says something else.
-            read_as = self.role, self.parts
-            if self.native.__dict__.setdefault("read_as", read_as) != read_as:
-                force_setattr(self, "native", None)
-        if self.native is None or self.metadata is not EMPTY:
-            self._check_content()
-        self._check_identity()
-        derived = self.__dict__
-        derived["_traits"], derived["_footprint"] = self._derive_traits(), self._measure()
+        @property
+        def _holds_bytes(self) -> bool:
+            """False if its stored form surely has none."""
 
-    def _check_content(self) -> None:
+        @property
+        def _has_thinking(self) -> bool:
+            """Whether it has Claude's reasoning, which is valid only behind its own prefix."""
+
+    def __post_init__(self) -> None:
+        native, footprint, holds_bytes = self.native, None, True
+        if native is not None:
+            # A copy with other parts must not keep a body that says something else.
+            known, read_as = native.__dict__, (self.role, self.parts)
+            if known.setdefault("read_as", read_as) != read_as:
+                force_setattr(self, "native", None)
+            elif self.metadata is EMPTY:
+                footprint, holds_bytes = known.get("footprint"), not native.without_bytes
+        if footprint is None:
+            freezer = self._check_content()
+            footprint, holds_bytes = freezer.footprint, freezer.holds_bytes
+        self._check_identity()
+        self._derive(footprint, holds_bytes)
+
+    def _check_content(self) -> Freezer:
         freezer = Freezer()
         if self.native is None:
             if self.role not in _ROLES:
@@ -160,10 +177,14 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
             force_setattr(self, "parts", checked_parts(as_parts(self.parts), freezer, "parts"))
         else:
             freezer.freeze(self.native.body, "message")
-        metadata: object = EMPTY if self.metadata is None else self.metadata
-        if not isinstance(metadata, Mapping):
-            raise InvalidInputError(f"metadata must be a mapping, not {type(metadata).__name__}")
-        force_setattr(self, "metadata", freezer.freeze(metadata, "metadata") if metadata else EMPTY)
+        if self.metadata is not EMPTY:
+            metadata: object = EMPTY if self.metadata is None else self.metadata
+            if not isinstance(metadata, Mapping):
+                raise InvalidInputError(
+                    f"metadata must be a mapping, not {type(metadata).__name__}"
+                )
+            force_setattr(self, "metadata", freezer.freeze(metadata, "metadata"))
+        return freezer
 
     def _check_identity(self) -> None:
         check_label("a message's id", self.id)
@@ -177,20 +198,10 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
             raise InvalidInputError("created_at must be a datetime with a time zone")
         force_setattr(self, "created_at", self.created_at.astimezone(UTC))
 
-    def _measure(self) -> int:
-        parts, body = self.parts, self.native.body if self.native else EMPTY
-        only = parts[0] if len(parts) == 1 and self.metadata is EMPTY else None
-        if type(only) is Text and (not self.native or self.native.plain):
-            return _BYTES_PER_MESSAGE + text_footprint(only.text)
-        return _BYTES_PER_MESSAGE + footprint_of((parts, body, self.metadata))
-
-    def _derive_traits(self) -> int:
-        if self.is_summary:
-            return SUMMARY
-        if self.role == "system":
-            return NOTE if self.is_note else SYSTEM
-        traits = 0
+    def _derive(self, footprint: int, holds_bytes: bool) -> None:
+        role, native, traits, has_thinking = self.role, self.native, 0, False
         for part in self.parts:
+            footprint += footprint_of(part, native is not None)
             if type(part) is Text:
                 if part.system:
                     traits |= SYSTEM
@@ -198,9 +209,19 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
                 traits |= CALLS
             elif type(part) is ToolResult:
                 traits |= RESULTS
-        if self.role == "assistant":
-            return traits | RESPONSE | (FRAGMENT if self.native and self.native.fragment else 0)
-        return traits | STARTS_TURN if self.role == "user" and not traits & RESULTS else traits
+            elif is_bound(part):
+                has_thinking = role == "assistant"
+        if self.is_summary:
+            traits = SUMMARY
+        elif role == "assistant":
+            traits |= RESPONSE | FRAGMENT if native and native.fragment else RESPONSE
+        elif role == "system":
+            traits = NOTE if self.is_note else SYSTEM
+        elif role == "user" and not traits & RESULTS:
+            traits |= STARTS_TURN
+        derived = self.__dict__
+        derived["_traits"], derived["_footprint"] = traits, _BYTES_PER_MESSAGE + footprint
+        derived["_holds_bytes"], derived["_has_thinking"] = holds_bytes, has_thinking
 
     @classmethod
     def system(cls, text: str, **extras: Unpack[Extras]) -> Self:
@@ -346,13 +367,9 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
         return f"Message({', '.join(shown)})"
 
 
-def text_message(native: Native, id: str = "", created_at: datetime | None = None) -> Message:
-    """The message of a `plain` native form. An id and a time are given together, or else made."""
-    role, text = native.body["role"], native.body["content"]
-    parts = (Text(text),)
-    if created_at:
-        return Message(role, parts, EMPTY, id, created_at, False, native)
-    return Message(role, parts, EMPTY, _new_id(), _now(), False, native)
+def traits_of(messages: Iterable[Message]) -> bytes:
+    """The traits of each message."""
+    return bytes(map(TRAITS, messages))
 
 
 def checked_messages(messages: Any) -> list[Message]:

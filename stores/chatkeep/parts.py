@@ -1,6 +1,7 @@
 """The pieces that a message is made of, in no provider's shape."""
 
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any, cast
 
 import msgspec
@@ -105,6 +106,10 @@ class ToolResult(_Part, frozen=True, tag="tool_result"):
 Part = Text | Image | Audio | Video | File | Reasoning | Opaque | ToolCall | ToolResult
 Content = str | Part | Iterable[str | Part]
 
+_BYTES_PER_PART = 300
+_BYTES_PER_CALL = 1000
+_BYTES_PER_VALUE = 160
+
 _FIELD_NAMES = {
     kind: [field.name for field in fields(kind)]
     for kind in (Text, Image, Audio, Video, File, Reasoning, Opaque, ToolCall, ToolResult)
@@ -117,14 +122,40 @@ def as_parts(content: Content) -> tuple[Part, ...]:
         return (Text(content),)
     if isinstance(content, _Part):
         return (content,)
+    if type(content) is tuple and all(map(isinstance, content, repeat(_Part))):
+        return content
     if not isinstance(content, Iterable) or isinstance(content, bytes | Mapping):
         raise InvalidInputError(f"content must be text or parts, not {type(content).__name__}")
     return tuple(Text(item) if isinstance(item, str) else item for item in content)
 
 
+def is_bound(part: Part) -> bool:
+    """Whether a part is reasoning that is valid only behind the prefix it was made under."""
+    return type(part) is Reasoning and part.provider == "anthropic"
+
+
+def footprint_of(part: Part, is_copy: bool) -> int:
+    """A high estimate of the bytes that a part and its form in a prompt add to what was frozen.
+
+    `is_copy` says that it was read from a native body, and so may hold its content a second time.
+    """
+    if type(part) is Text:
+        return _BYTES_PER_PART + is_copy * part.text.__sizeof__()
+    if type(part) is ToolResult:
+        return _BYTES_PER_CALL + sum(map(footprint_of, part.content, repeat(is_copy)))
+    if type(part) is ToolCall:
+        arguments = part.arguments  # which some dialects send as data
+        values = arguments.count(",") + 2 * arguments.count("{") + arguments.count("[")
+        return _BYTES_PER_CALL + 2 * arguments.__sizeof__() + _BYTES_PER_VALUE * values
+    if isinstance(part, Media) and part.data:
+        in_base64 = len(part.data) * 4 // 3
+        return _BYTES_PER_CALL + in_base64 + is_copy * len(part.data)
+    return _BYTES_PER_PART
+
+
 def checked_parts(parts: Iterable[object], freezer: Freezer, field: str) -> tuple[Part, ...]:
     """Check parts that a caller made, and return read-only copies."""
-    return tuple(_checked(part, freezer, f"{field}[{at}]") for at, part in enumerate(parts))
+    return tuple([_checked(part, freezer, f"{field}[{at}]") for at, part in enumerate(parts)])
 
 
 def _checked(part: Any, freezer: Freezer, field: str) -> Part:

@@ -1,11 +1,11 @@
 """Plain data: the values that every serializer gives back equal, checked and made read-only."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from math import isfinite
 from typing import Any, NoReturn
 
-from msgspec import Struct, to_builtins
-from msgspec.structs import astuple
+from msgspec import to_builtins
 
 from chatkeep.errors import InvalidInputError, LimitError
 from chatkeep.limits import MAX_INTEGER_BITS, MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
@@ -16,7 +16,8 @@ Converter = Callable[[Any], Any]
 # Field names and these labels are structure, so short ones do not count toward a message's size.
 _LABELS = ("role", "type")
 _LONGEST_LABEL = 64
-_WORTH_A_SURVEY = 10_000
+_WORTH_COUNTING = 10_000
+_CONTAINERS = (dict, list)
 
 
 def _refuse_change(*_args: object, **_kwargs: object) -> NoReturn:
@@ -52,45 +53,23 @@ class FrozenList(list[Any]):
 
 
 EMPTY = FrozenDict()
-_SEQUENCES = (tuple, FrozenList, list)
-_BYTES_PER_KEY = 80
+_EMPTY_LIST = FrozenList()
+_KEPT_AS_THEY_ARE = (bytes,)
+
+# High estimates of what Python's objects take, with the copy of each container that a prompt keeps.
+_BYTES_PER_DICT = 370
+_BYTES_PER_KEY = 220
+_BYTES_PER_LIST = 180
+_BYTES_PER_ITEM = 90
 
 
 def thaw(value: Any) -> Any:
-    """Copy plain data into ordinary dicts and lists of the caller's own."""
-    return to_builtins(value, builtin_types=(bytes,))
+    """Copy plain data into ordinary dicts and lists of the caller's own.
 
-
-def text_footprint(text: str) -> int:
-    """The bytes that text takes in memory, with the UTF-8 copy that encoding leaves on it."""
-    return text.__sizeof__() + (0 if text.isascii() else 4 * len(text))
-
-
-def footprint_of(value: Any) -> int:
-    """A high estimate of the bytes that plain data or parts take in memory."""
-    total, pending = 0, [value]
-    texts: dict[int, Any] = {}  # by identity, since a part shares its text with its body
-    for item in pending:
-        kind = type(item)
-        if kind is str:
-            texts[id(item)] = item
-        elif kind is FrozenDict or kind is dict:
-            # A prompt keeps a copy of each container.
-            total += 2 * item.__sizeof__() + _BYTES_PER_KEY * len(item) + 4 * len("".join(item))
-            pending += item.values()
-        elif kind in _SEQUENCES:
-            total += 2 * item.__sizeof__()
-            pending += item
-        elif item is None or kind is bool:
-            continue
-        elif kind is bytes:
-            total += item.__sizeof__() + len(item) * 4 // 3  # a prompt keeps media in base64 too
-        elif isinstance(item, Struct):
-            total += 2 * item.__sizeof__()
-            pending += astuple(item)
-        else:
-            total += item.__sizeof__()
-    return total + sum(map(text_footprint, texts.values()))
+    Text is shared. Decoding it afresh from stored bytes took 2.7 times as long for a window of 20
+    messages, and a thousand times as long with a photo in it.
+    """
+    return to_builtins(value, builtin_types=_KEPT_AS_THEY_ARE)
 
 
 class _BadValueError(Exception):
@@ -102,45 +81,63 @@ class _BadValueError(Exception):
 
 
 class Freezer:
-    """Checks and freezes the values of one message, holding them to its limits together."""
+    """Checks, freezes and measures the values of one message, in one pass.
 
-    __slots__ = ("_bytes", "_convert", "_unsurveyed", "_values")
+    A round trip through msgspec would check them too, but cannot stop at a limit.
+
+    Attributes:
+        holds_bytes: Whether any of them was bytes, for which JSON has no form.
+    """
+
+    __slots__ = (
+        *("_bytes", "_convert", "_overhead", "_unchecked_values", "_values", "_whole"),
+        "holds_bytes",
+    )
 
     def __init__(self, convert: Converter | None = None) -> None:
         self._convert = convert
-        self._bytes = 0
-        self._values = 0
+        self._bytes = self._values = self._overhead = 0
+        self.holds_bytes = False
+
+    @property
+    def footprint(self) -> int:
+        """A high estimate of the bytes that the frozen values take in memory."""
+        return self._bytes + self._overhead
 
     def freeze(self, value: Any, field: str) -> Any:
         """Return a read-only copy of `value`, or raise an error that names the field at fault."""
-        self._unsurveyed = value
+        self._whole, self._unchecked_values = value, _WORTH_COUNTING
         try:
-            return self._freeze(value, 1)
+            frozen = self._mapping(value, 1) if type(value) is dict else self._freeze(value, 1)
+            if self._bytes > MAX_MESSAGE_BYTES:
+                raise _too_large()
         except _BadValueError as bad:
             raise InvalidInputError(f"{field}{bad.path} {bad.reason}") from None
         except LimitError as error:
             raise LimitError(f"{field}: {error}") from None
+        return frozen
 
     def _freeze(self, value: Any, depth: int) -> Any:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, dict):
             return self._mapping(value, depth)
-        if value is None or value is True or value is False:
-            return value
         if isinstance(value, list):
             return self._list(value, depth)
+        if value is None or value is True or value is False:
+            return value
         if isinstance(value, int):
             if value.bit_length() > MAX_INTEGER_BITS:
                 raise LimitError(f"an integer is over the limit of {MAX_INTEGER_BITS} bits")
-            self._weigh(value.bit_length() // 8)
+            self._bytes += value.bit_length() // 8
             return int(value)
         if isinstance(value, float):
             if not isfinite(value):
                 raise _BadValueError(f"is {value}, which cannot be stored")
             return float(value)
-        if isinstance(value, bytes | bytearray):
+        if isinstance(value, (bytes, bytearray)):
             self._weigh(len(value))
+            self.holds_bytes = True
             return bytes(value)
         if isinstance(value, Mapping):
             return self._mapping(value, depth)
@@ -153,31 +150,50 @@ class Freezer:
         return self._freeze(converted, depth)
 
     def _text(self, text: str) -> str:
-        self._weigh(len(text))
+        length = len(text)
+        self._weigh(length)
         if not text.isascii():
             try:
-                self._weigh(len(text.encode()) - len(text))
+                self._bytes += len(text.encode()) - length
             except UnicodeEncodeError as error:
                 raise _BadValueError(f"has a lone surrogate at position {error.start}") from None
+            self._overhead += 4 * length  # its UTF-8 is kept beside it
         return text if type(text) is str else str.__str__(text)
 
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> FrozenDict:
-        self._enter(len(mapping), depth)
+        length = len(mapping)
+        self._values += length
+        if depth > MAX_NESTING or self._values > self._unchecked_values:
+            self._check_shape(depth)
+        if not length:
+            return EMPTY
+        self._overhead += _BYTES_PER_DICT + _BYTES_PER_KEY * length
         frozen = {}
         for key, item in mapping.items():
-            if not isinstance(key, str):
+            is_label = type(key) is str and len(key) <= _LONGEST_LABEL and key.isascii()
+            if not (is_label or isinstance(key, str)):
                 raise _BadValueError(f"has a key of type {type(key).__name__}; keys must be text")
             try:
-                name = key if _is_label(key) else self._text(key)
-                as_it_is = item is None or (key in _LABELS and _is_label(item))
-                frozen[name] = item if as_it_is else self._freeze(item, depth + 1)
+                name = key if is_label else self._text(key)
+                if type(item) is str and item.isascii():  # most values, which need no call
+                    if key not in _LABELS or len(item) > _LONGEST_LABEL:
+                        self._bytes += len(item)
+                    frozen[name] = item
+                else:
+                    frozen[name] = None if item is None else self._freeze(item, depth + 1)
             except _BadValueError as bad:
                 bad.path = f"[{key[:_LONGEST_LABEL]!r}]{bad.path}"
                 raise
         return FrozenDict(frozen)
 
     def _list(self, items: list[Any], depth: int) -> FrozenList:
-        self._enter(len(items), depth)
+        length = len(items)
+        self._values += length
+        if depth > MAX_NESTING or self._values > self._unchecked_values:
+            self._check_shape(depth)
+        if not length:
+            return _EMPTY_LIST
+        self._overhead += _BYTES_PER_LIST + _BYTES_PER_ITEM * length
         frozen = []
         try:
             for item in items:
@@ -187,35 +203,31 @@ class Freezer:
             raise
         return FrozenList(frozen)
 
-    def _enter(self, length: int, depth: int) -> None:
+    def _check_shape(self, depth: int) -> None:
+        """Count before copying more: lists that share lists can stand for any number of values."""
         if depth > MAX_NESTING:
             raise LimitError(f"nesting is over the limit of {MAX_NESTING} levels")
-        self._values += length
-        if self._values > _WORTH_A_SURVEY:
-            self._survey()
-
-    def _survey(self) -> None:
-        """Count before copying more: lists that share lists can stand for any number of values."""
-        whole, self._unsurveyed = self._unsurveyed, None
-        if max(self._values, _count_values(whole, {}, 1)) > MAX_MESSAGE_VALUES:
+        if self._values > MAX_MESSAGE_VALUES or _has_too_many_values(self._whole):
             raise LimitError(f"the message is over the limit of {MAX_MESSAGE_VALUES:,} values")
+        self._unchecked_values = MAX_MESSAGE_VALUES
 
     def _weigh(self, size: int) -> None:
         self._bytes += size
         if self._bytes > MAX_MESSAGE_BYTES:
-            raise LimitError(f"the message is over the limit of 32 MiB ({MAX_MESSAGE_BYTES} bytes)")
+            raise _too_large()
 
 
-def _count_values(value: Any, counted: dict[int, int], depth: int) -> int:
-    if not isinstance(value, dict | list) or depth > MAX_NESTING:
-        return 0
-    if id(value) not in counted:
-        counted[id(value)] = len(value)  # ends a cycle, which the limit on nesting reports
-        if len(value) <= MAX_MESSAGE_VALUES:
-            items = value.values() if isinstance(value, dict) else value
-            counted[id(value)] += sum(_count_values(item, counted, depth + 1) for item in items)
-    return counted[id(value)]
+def _too_large() -> LimitError:
+    return LimitError(f"the message is over the limit of 32 MiB ({MAX_MESSAGE_BYTES} bytes)")
 
 
-def _is_label(value: object) -> bool:
-    return type(value) is str and len(value) <= _LONGEST_LABEL and value.isascii()
+def _has_too_many_values(value: Any) -> bool:
+    """Counts a level at a time, each before it is listed."""
+    count, level = 0, [value]
+    for _ in range(MAX_NESTING):
+        level = [item for item in level if isinstance(item, _CONTAINERS) and item]
+        count += sum(map(len, level))
+        if count > MAX_MESSAGE_VALUES:
+            return True
+        level = [*chain.from_iterable(c.values() if isinstance(c, dict) else c for c in level)]
+    return False

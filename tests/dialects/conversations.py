@@ -47,6 +47,14 @@ def spelled(script):
     return messages
 
 
+def spoil(value):
+    """Empty every container in plain data, as a careless caller might."""
+    for inner in value.values() if isinstance(value, dict) else value:
+        if isinstance(inner, dict | list):
+            spoil(inner)
+    value.clear()
+
+
 def as_native(dialect, messages):
     """The same conversation, as if it had been held in `dialect`."""
     return load(dialect, dump(dialect, messages))

@@ -4,15 +4,15 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from chatkeep import PendingToolCallsError
 from chatkeep.dialects import NAMES, load
-from chatkeep.dialects.registry import dialect_named
-from chatkeep.memory.prompt.build import build_prompt
-from chatkeep.memory.prompt.by_turn import written_by_turn
-from chatkeep.memory.prompt.render import write
+from chatkeep.memory.prompt import steps
+from chatkeep.memory.prompt.build import build_prompt, call_arguments
+from chatkeep.memory.prompt.render import writer_for
 from chatkeep.messages import Message
 from chatkeep.pairing import pair_results
 from tests.core.support import chat
-from tests.dialects.conversations import damaged, items_of
+from tests.dialects.conversations import damaged, items_of, spoil
 from tests.dialects.sdk_types import validator
 from tests.dialects.sequence_rules import RULES
 
@@ -55,37 +55,55 @@ def test_a_growing_window_keeps_its_prefix(window, strict):
         assert after[: len(before)] == before
 
 
+def outcome(write, messages, writer, raises, cut):
+    try:
+        return call_arguments(writer, *write(messages, writer, raises, cut))
+    except PendingToolCallsError as error:
+        return {"error": str(error)}
+
+
 @settings(max_examples=150)
-@example([[Message.summary("s"), *load("langchain4j", [{"type": "CUSTOM"}]), *chat("U")]], [0, 0])
+@example(
+    [[Message.summary("s"), *load("langchain4j", [{"type": "CUSTOM"}]), *chat("U")]],
+    [0, 0],
+    False,
+    False,
+)
 @given(
     st.lists(damaged(), min_size=1, max_size=3),
     st.lists(st.integers(0, 12), min_size=2, max_size=2),
+    st.booleans(),
+    st.booleans(),
 )
-def test_writing_by_turn_gives_what_writing_it_whole_does(windows, cuts):
+def test_writing_by_step_gives_what_writing_it_whole_does(windows, cuts, strict, raises):
     window = [message for each in windows for message in each]
-    for target in map(dialect_named, NAMES):
+    for writer in (writer_for(name, strict) for name in NAMES):
         # Shorter windows and other cuts first, so that what is remembered is put to the test.
-        for messages, cut in (
-            (window[1:], cuts[0]),
-            (window[:-1], cuts[1]),
-            *[(window, cuts[1])] * 2,
-        ):
-            if parted := written_by_turn(messages, target, False, cut):
-                whole = write(messages, target, raises=False, cut=cut)
-                assert (parted.system, parted.items) == (whole.system, whole.items)
-                for item in parted.system + parted.items:
-                    item.clear()
+        cases = [(window[1:] or window, cuts[0]), (window[:-1] or window, cuts[1])]
+        cases += [(window, cuts[1])] * 2
+        wanted = [outcome(steps.as_one, messages, writer, raises, cut) for messages, cut in cases]
+        for (messages, cut), whole in zip(cases, wanted, strict=True):
+            parted = outcome(steps.written, messages, writer, raises, cut)
+            assert parted == whole
+            spoil(parted)
 
 
-def test_finished_turns_are_written_once(monkeypatch):
-    window = chat("S " + " ".join(f"U C(a{n}) T(a{n}) A" for n in range(50)) + " U")
-    first = build_prompt(window, "anthropic")
-    lengths = []
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("dialect", NAMES)
+@pytest.mark.parametrize(
+    "turn", ["U C(a{0}) T(a{0}) A", "C(a{0}) T(a{0})", "U C(a) T(a)", "U C(a)"]
+)
+def test_each_step_is_written_once(monkeypatch, turn, dialect, strict):
+    window = chat("S U " + " ".join(turn.format(n) for n in range(50)) + " C(z) T(z)")
+    build_prompt(window[:-2], dialect, strict=strict, pending="interrupt")
+    lengths, repair = [], steps.Repair
 
-    def counting(messages, *args, **kwargs):
+    def counting(messages, *args):
         lengths.append(len(messages))
-        return write(messages, *args, **kwargs)
+        return repair(messages, *args)
 
-    monkeypatch.setattr("chatkeep.memory.prompt.by_turn.write", counting)
-    assert build_prompt(window, "anthropic") == first
-    assert lengths == [1]
+    monkeypatch.setattr(steps, "Repair", counting)
+    assert build_prompt(window, dialect, strict=strict) == build_prompt(
+        window, dialect, strict=strict
+    )
+    assert lengths == [2]

@@ -120,7 +120,7 @@ class Anthropic(Dialect):
     def unwrap(self, body: Item) -> list[Item] | None:
         if body.get("type") != "message" or not ("usage" in body or "stop_reason" in body):
             return None
-        return [type(body)(role=body.get("role"), content=body.get("content"))]
+        return [{"role": body.get("role"), "content": body.get("content")}]
 
     def write_block(self, part: Writable, role: Role) -> Any:
         if isinstance(part, Text):

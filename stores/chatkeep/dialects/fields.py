@@ -24,20 +24,26 @@ def describe(value: object) -> str:
     return "null" if value is None else f"of type {type(value).__name__}"
 
 
+def _wrong(key: str, kind: type, value: object) -> MalformedError:
+    if value is None:
+        return MalformedError(f"{key!r} is missing")
+    return MalformedError(f"{key!r} must be {_KIND_NAMES[kind]}, but is {describe(value)}")
+
+
 def optional(node: Item, key: str, kind: type[_T]) -> _T | None:
     """A field that may be missing or null."""
     value = node.get(key)
     if value is None or isinstance(value, kind):
         return value
-    raise MalformedError(f"{key!r} must be {_KIND_NAMES[kind]}, but is {describe(value)}")
+    raise _wrong(key, kind, value)
 
 
 def required(node: Item, key: str, kind: type[_T]) -> _T:
     """A field that must be there."""
-    value = optional(node, key, kind)
-    if value is None:
-        raise MalformedError(f"{key!r} is missing")
-    return value
+    value = node.get(key)
+    if isinstance(value, kind):
+        return value
+    raise _wrong(key, kind, value)
 
 
 def text_at(node: Item, key: str) -> str:

@@ -17,7 +17,7 @@ from chatkeep.values import thaw
 
 SUMMARY_HEADING = "Summary of the earlier conversation:\n"
 
-Kind = Literal["system", "user", "answer", "calls", "results"]
+Kind = Literal["system", "user", "summary", "answer", "calls", "results"]
 _KINDS: dict[Role, Kind] = {
     "system": "system",
     "user": "user",
@@ -53,15 +53,19 @@ class Entry(msgspec.Struct):
     kind: Kind
     items: list[Item]
     is_native: bool = False
+    has_markers: bool = False  # for Claude's cache
+    is_shared: bool = False  # between prompts, so it must be copied to be changed
 
 
-def spans(messages: Sequence[Message]) -> Iterator[range]:
+def spans(messages: Sequence[Message]) -> list[range]:
     """The positions of each message, those of one response together."""
-    start = 0
-    for end in range(1, len(messages) + 1):
-        if end == len(messages) or not messages[end]._traits & messages[end - 1]._traits & FRAGMENT:
-            yield range(start, end)
-            start = end
+    found: list[range] = []
+    previous = 0
+    for position, message in enumerate(messages):
+        start = found.pop().start if message._traits & previous & FRAGMENT else position
+        found.append(range(start, position + 1))
+        previous = message._traits
+    return found
 
 
 def parts_of(message: Message) -> dict[int, Part]:
@@ -83,7 +87,7 @@ class Renderer:
         """The entries for one piece, or for the pieces of one response."""
         first = pieces[0]
         if first.is_native:
-            return [Entry(_kind(pieces), [self._own_body(piece) for piece in pieces], True)]
+            return [Entry(_kind(pieces), [*map(self._own_body, pieces)], True)]
         role: Role = "user" if first.role == "tool" else first.role
         system: list[Any] = []
         blocks: list[Any] = []
@@ -196,11 +200,15 @@ def _in_paragraphs(pieces: list[Piece]) -> Iterator[Piece]:
 
 
 def _kind(pieces: list[Piece]) -> Kind:
-    types = {type(part) for piece in pieces for part in piece.parts.values()}
     role = pieces[0].role
-    if ToolCall in types and role == "assistant":
-        return "calls"
-    return "results" if ToolResult in types else _KINDS[role]
+    kind = _KINDS[role]
+    for piece in pieces:
+        for part in piece.parts.values():
+            if type(part) is ToolCall and role == "assistant":
+                return "calls"
+            if type(part) is ToolResult:
+                kind = "results"
+    return kind
 
 
 def _name(part: Part) -> str:

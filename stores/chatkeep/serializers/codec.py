@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 from chatkeep._concurrency.signals import raise_if_interrupted
 from chatkeep.errors import ChatkeepError, ConfigError, CorruptDataError, UnreadableDataError
+from chatkeep.messages import Message
 from chatkeep.plugins import installed, load_plugin, unknown_name
 from chatkeep.serializers.base import Serializer
 from chatkeep.serializers.formats import JsonSerializer, MsgpackSerializer
+from chatkeep.serializers.records import shared_record, to_record
 
 T = TypeVar("T")
 
@@ -54,10 +56,14 @@ class Codec:
             raise unknown_name("serializer", serializer, [*_BUILT_IN, *installed(_GROUP)])
         self.name = writer.name
         self.encode = writer.encode
-        self.encode_text: Callable[[dict[str, Any]], bytes] = writer.encode
-        if type(writer) is JsonSerializer:
-            self.encode_text = writer.encode_text
+        self._json = writer if type(writer) is JsonSerializer else None
         self._readers = {writer.name: writer}
+
+    def encode_message(self, message: Message) -> bytes:
+        """The bytes of a message's record."""
+        if self._json and not message._holds_bytes:  # so nothing need be looked for, or changed
+            return self._json.encode_without_bytes(shared_record(message))
+        return self.encode(to_record(message))
 
     def decode(self, name: str, data: bytes, build: Callable[[dict[str, Any]], T]) -> T:
         """Decode a record that the serializer `name` wrote, and build a value from it."""

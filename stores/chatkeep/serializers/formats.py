@@ -14,14 +14,13 @@ class JsonSerializer(Serializer):
     """JSON. Bytes are base64, with their paths listed apart, so no data can pass for a tag."""
 
     name = "json"
-    #: For a record that is known to hold no bytes.
-    encode_text = msgspec.json.Encoder().encode
+    encode_without_bytes = msgspec.json.Encoder().encode
     _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
     def encode(self, record: dict[str, Any]) -> bytes:
-        if _holds_bytes(record):
-            record["$bytes"] = _paths_to_bytes(record)
-        return self.encode_text(record)
+        if paths := _paths_to_bytes(record):
+            record["$bytes"] = paths
+        return self.encode_without_bytes(record)
 
     def decode(self, data: bytes) -> dict[str, Any]:
         record = self._decode(data)
@@ -33,27 +32,13 @@ class JsonSerializer(Serializer):
         return record
 
 
-def _holds_bytes(record: dict[str, Any]) -> bool:
-    values = list(record.values())
-    for value in values:
-        if (kind := type(value)) is str:
-            continue
-        if kind is dict:
-            values += value.values()
-        elif kind is list:
-            values += value
-        elif kind is bytes:
-            return True
-    return False
-
-
 def _paths_to_bytes(container: Any) -> list[_Path]:
     paths: list[_Path] = []
     for key, value in container.items() if type(container) is dict else enumerate(container):
         kind = type(value)
         if kind is bytes:
             paths.append([key])
-        elif (kind is dict or kind is list) and (nested := _paths_to_bytes(value)):
+        elif (kind is dict or kind is list) and value and (nested := _paths_to_bytes(value)):
             paths += ([key, *path] for path in nested)
     return paths
 

@@ -13,15 +13,21 @@ from chatkeep.values import thaw
 
 def to_record(message: Message) -> dict[str, Any]:
     """The message as fresh plain data."""
+    record: dict[str, Any] = thaw(shared_record(message))
+    return record
+
+
+def shared_record(message: Message) -> dict[str, Any]:
+    """The same, but sharing the message's read-only data."""
     record: dict[str, Any] = {"id": message.id, "at": message.created_at.isoformat()}
     if native := message.native:
         record["dialect"] = native.dialect
-        record["body"] = native.body.copy() if native.plain else thaw(native.body)
+        record["body"] = native.body
     else:
         record["role"] = message.role
         record["parts"] = parts_to_plain(message.parts)
     if message.metadata:
-        record["metadata"] = thaw(message.metadata)
+        record["metadata"] = message.metadata
     if message.is_summary:
         record["summary"] = True
     if message.ends_cut:

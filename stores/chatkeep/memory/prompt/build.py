@@ -1,18 +1,23 @@
 """A window as the keyword arguments of a provider's call."""
 
 from collections.abc import Sequence
+from itertools import chain, islice
+from operator import attrgetter
 from typing import Any
 
-from chatkeep.dialects.base import Dialect
-from chatkeep.dialects.registry import dialect_named
+from chatkeep import dialects
+from chatkeep.dialects.fields import Item
+from chatkeep.dialects.rendering import Entry
 from chatkeep.errors import InvalidInputError
-from chatkeep.memory.prompt.by_turn import written_by_turn
 from chatkeep.memory.prompt.cache_markers import limit_markers
 from chatkeep.memory.prompt.many_images import within_image_limits
-from chatkeep.memory.prompt.plain import plain_prompt
-from chatkeep.memory.prompt.render import write
+from chatkeep.memory.prompt.render import Writer, writer_for
+from chatkeep.memory.prompt.steps import written
 from chatkeep.memory.prompt.thinking import checked_cut, note_prompt
 from chatkeep.messages import Message
+from chatkeep.values import thaw
+
+_ITEMS, _HAS_MARKERS = attrgetter("items"), attrgetter("has_markers")
 
 
 def build_prompt(
@@ -29,26 +34,37 @@ def build_prompt(
     unless the prompt that it answered is known to have had the same prefix.
     `strict` gives the form for Mistral and for chat templates.
     """
-    target = dialect_named(dialect)
+    dialects.require(dialect)
     if pending not in ("raise", "interrupt"):
         raise InvalidInputError(f"pending must be 'raise' or 'interrupt', not {pending!r}")
-    arguments = None if strict else plain_prompt(messages, target)
-    if arguments is None:
-        if target.limits_image_count:
-            messages, cut = within_image_limits(messages, cut)
-        if target.reaches_claude:
-            cut = checked_cut(messages, cut, strict)
-        arguments = _repaired_prompt(messages, target, pending == "raise", cut, strict)
+    writer = writer_for(dialect, bool(strict))
+    target = writer.target
+    if target.limits_image_count:
+        messages, cut = within_image_limits(messages, cut)
+    if target.reaches_claude:
+        cut = checked_cut(messages, cut, strict)
+    arguments = call_arguments(writer, *written(messages, writer, pending == "raise", cut))
     if target.reaches_claude:
         note_prompt(messages, cut, strict)
     return arguments
 
 
-def _repaired_prompt(
-    messages: Sequence[Message], target: Dialect, raises: bool, cut: int, strict: bool
-) -> dict[str, Any]:
-    written = None if strict else written_by_turn(messages, target, raises, cut)
-    written = written or write(messages, target, raises=raises, cut=cut, strict=strict)
-    if target.reaches_claude:
-        limit_markers(written.system, written.marked)
-    return target.call_arguments(written.system, written.items)
+def call_arguments(writer: Writer, system: list[Entry], sent: list[Entry]) -> dict[str, Any]:
+    """The arguments that hold copies of these entries' items."""
+    if writer.strict:
+        writer.finish(system, sent)
+    standing = thaw([*chain.from_iterable(map(_ITEMS, system))]) if system else []
+    items = thaw([*chain.from_iterable(map(_ITEMS, sent))])
+    if any(map(_HAS_MARKERS, system + sent)):
+        limit_markers(standing, _marked(sent, items))
+    return writer.target.call_arguments(standing, items)
+
+
+def _marked(entries: list[Entry], copies: list[Item]) -> list[Item]:
+    """The copies of those entries' items that have cache markers."""
+    marked, left = list[Item](), iter(copies)
+    for entry in entries:
+        own = [*islice(left, len(entry.items))]
+        if entry.has_markers:
+            marked += own
+    return marked

@@ -1,6 +1,5 @@
 """Keeping a request's cache markers within Claude's rules, in whichever dialect they come."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from chatkeep.dialects.fields import Item, hint
@@ -26,21 +25,23 @@ class _Marker(NamedTuple):
             self.siblings[:] = [block for block in self.siblings if block is not self.node]
 
 
-def _markers(nodes: list[Any]) -> Iterator[_Marker]:
+def _markers(nodes: list[Any]) -> list[_Marker]:
+    found = []
     for node in nodes:
         if not isinstance(node, dict):
             continue
-        holder = node["data"] if isinstance(node.get("data"), dict) else node  # LangChain's
+        holder = data if isinstance(data := node.get("data"), dict) else node  # LangChain's
         for key in _LISTS:
-            if isinstance(inner := holder.get(key), list):
-                yield from _markers(inner)
+            if key in holder and isinstance(inner := holder[key], list):
+                found += _markers(inner)
         if node.get("cache_control") or node.get("cachePoint"):
-            yield _Marker(node, nodes)
+            found.append(_Marker(node, nodes))
+    return found
 
 
 def has_markers(items: list[Item]) -> bool:
     """Whether any of the items has a cache marker."""
-    return next(_markers(items), None) is not None
+    return bool(_markers(items))
 
 
 def limit_markers(system: list[Item], items: list[Item]) -> None:
@@ -48,9 +49,7 @@ def limit_markers(system: list[Item], items: list[Item]) -> None:
 
     Once old turns leave the window, the system prompt is the only prefix that is still cached.
     """
-    standing, others = list(_markers(system)), list(_markers(items))
-    if not standing and not others:
-        return
+    standing, others = _markers(system), _markers(items)
     allowed = [marker for marker in others if marker.node.get("type") not in _THINKING]
     # One place is always left for the conversation, if it has a marker.
     kept = standing[-(_MOST_MARKERS - bool(allowed)) :]

@@ -14,14 +14,14 @@ from chatkeep.parts import Media, Part, Reasoning, Text, ToolCall, ToolResult
 
 
 def mended_parts(message: Message, target: Dialect, strict: bool) -> dict[int, Part]:
-    """A message's parts by position, as `target` takes them. The dict must not be changed."""
-    # The store shares its messages between calls, so this is worked out once for each.
-    known: tuple[Dialect, bool, dict[int, Part]] | None = message.__dict__.get("mended")
-    if known is None or known[0] is not target or known[1] != strict:
-        mender = _Mender(target, strict, is_native=message.dialect == target.name)
-        parts = {at: mender.mend(p) for at, p in parts_of(message).items() if mender.keeps(p)}
-        known = message.__dict__["mended"] = target, strict, parts
-    return known[2]
+    """A message's parts by position, as `target` takes them."""
+    parts = parts_of(message)
+    for at, part in [*parts.items()]:
+        if type(part) is Reasoning and not part.signature and target.needs_signed_reasoning:
+            del parts[at]
+        elif type(part) is not Text:
+            parts[at] = _mended(part, target, strict, message.dialect == target.name)
+    return parts
 
 
 def without_refused_media(result: ToolResult, target: Dialect) -> tuple[ToolResult, list[Part]]:
@@ -46,38 +46,31 @@ def without_refused_media(result: ToolResult, target: Dialect) -> tuple[ToolResu
     return replace(result, content=kept or (placeholder,)), shown
 
 
-class _Mender:
-    def __init__(self, target: Dialect, strict: bool, is_native: bool) -> None:
-        self._target = target
-        self._strict = strict
-        self._is_native = is_native
+def _mended(part: Part, target: Dialect, strict: bool, is_native: bool) -> Part:
+    if type(part) is ToolCall:
+        name, arguments = _valid_name(part.name, target, strict), _valid_arguments(part.arguments)
+        is_valid = name is part.name and arguments is part.arguments
+        return part if is_valid else replace(part, name=name, arguments=arguments)
+    if type(part) is ToolResult:
+        content: Any = tuple([_mended(each, target, strict, is_native) for each in part.content])
+        result_name = part.name and _valid_name(part.name, target, strict)
+        is_valid = result_name is part.name and content == part.content
+        return part if is_valid else replace(part, name=result_name, content=content)
+    # Media from another dialect is written afresh, by the same rules.
+    return _mended_media(part, target) if is_native and isinstance(part, Media) else part
 
-    def keeps(self, part: Part) -> bool:
-        is_unsigned = type(part) is Reasoning and not part.signature
-        return not (is_unsigned and self._target.needs_signed_reasoning)
 
-    def mend(self, part: Part) -> Part:
-        if type(part) is ToolCall:
-            name = self._name(part.name)
-            return replace(part, name=name, arguments=_valid_arguments(part.arguments))
-        if type(part) is ToolResult:
-            content: tuple[Any, ...] = tuple(map(self.mend, part.content))
-            result_name = part.name and self._name(part.name)
-            return replace(part, name=result_name, content=content)
-        # Media from another dialect is written afresh, by the same rules.
-        return self._media(part) if self._is_native and isinstance(part, Media) else part
+def _valid_name(name: str, target: Dialect, strict: bool) -> str:
+    return valid_name(valid_name(name, PORTABLE_NAME) if strict else name, target.tool_name)
 
-    def _name(self, name: str) -> str:
-        name = valid_name(name, PORTABLE_NAME) if self._strict else name
-        return valid_name(name, self._target.tool_name)
 
-    def _media(self, part: media.AnyMedia) -> Part:
-        if not self._target.takes_media(part):
-            return Text(media.placeholder(part))
-        actual = media.mime_type(part) or ""
-        if part.data and part.mime_type and actual.startswith("image/"):
-            return part if actual == part.mime_type else replace(part, mime_type=actual)
-        return part
+def _mended_media(part: media.AnyMedia, target: Dialect) -> Part:
+    if not target.takes_media(part):
+        return Text(media.placeholder(part))
+    actual = media.mime_type(part) or ""
+    if part.data and part.mime_type and actual.startswith("image/"):
+        return part if actual == part.mime_type else replace(part, mime_type=actual)
+    return part
 
 
 def _valid_arguments(arguments: str) -> str:

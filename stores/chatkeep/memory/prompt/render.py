@@ -1,135 +1,146 @@
-"""A repaired window as a dialect's items, in the order of roles that the provider demands."""
+"""Repaired messages as a dialect's items, in the order of roles that the provider demands."""
 
-from collections.abc import Sequence
-
-import msgspec
+from collections.abc import Callable
+from functools import cache, partial
+from typing import get_args
 
 from chatkeep.dialects.base import NO_REPLY, Dialect
-from chatkeep.dialects.fields import Item
-from chatkeep.dialects.rendering import Entry, Piece, Renderer, absorb
+from chatkeep.dialects.registry import dialect_named
+from chatkeep.dialects.rendering import Entry, Kind, Piece, Renderer, absorb
 from chatkeep.memory.prompt.cache_markers import has_markers
-from chatkeep.memory.prompt.repair import Repair, made_up
-from chatkeep.messages import Message, Role
+from chatkeep.memory.prompt.repair import made_up
+from chatkeep.messages import Role
 from chatkeep.parts import Text
+from chatkeep.values import thaw
 
 OPENING = "(start of conversation)"
 GO_ON = "(continue)"
 
+_KINDS: tuple[Kind, ...] = get_args(Kind)
 
-class Written(msgspec.Struct):
-    """The items of some messages, and what is needed to join them to other such items."""
-
-    system: list[Item]
-    items: list[Item]
-    call_ids: set[str]
-    cut: int  # as given, or later if a result came late
-    opens_with_user: bool  # and would do so behind any other messages
-    awaits_question: bool = False  # it ends on a summary, which joins the next user message
-    marked: list[Item] = []  # items among which are all that have cache markers
+#: Puts an entry behind those that are to be sent.
+_Joint = Callable[[list[Entry], Entry], None]
 
 
-def write(
-    messages: Sequence[Message],
-    target: Dialect,
-    *,
-    raises: bool,
-    cut: int,
-    strict: bool = False,
-    turn_follows: bool = False,
-) -> Written:
-    """Repair and render messages. `turn_follows` says that a user message will come next."""
-    repair = Repair(
-        messages, target, raises=raises, cut=cut, strict=strict, turn_follows=turn_follows
-    )
-    writer = _Writer(target, strict)
-    system = [entry for piece in repair.system for entry in writer.entries([piece])]
-    if strict:
-        for entry in system[1:]:
-            absorb(target, system[0], entry)
-        del system[1:]
-    items = _items(writer.conversation(repair.turns))
-    return Written(
-        _items(system),
-        items,
-        repair.ids.taken,
-        repair.cut,
-        writer.opens_with_user and not repair.depends_on_earlier,
-        writer.holds_summary,
-        items if target.reaches_claude and has_markers(items) else [],
-    )
+class Writer:
+    """Writes entries in one dialect, and joins them. It has no state.
 
+    Attributes:
+        joints: By the kind of an entry, or None for the start, those that cannot simply follow it.
+    """
 
-def _items(entries: list[Entry]) -> list[Item]:
-    return [item for entry in entries for item in entry.items]
-
-
-class _Writer:
     def __init__(self, target: Dialect, strict: bool) -> None:
-        self._target = target
-        self._strict = strict
-        self._renderer = Renderer(target)
-        self.opens_with_user = self.holds_summary = False
+        self.target = target
+        self.strict = strict
+        self.joints: dict[Kind | None, dict[Kind, _Joint]] = {
+            last: {kind: joint for kind in _KINDS if (joint := self._joint(last, kind))}
+            for last in (None, *_KINDS)
+        }
 
-    def entries(self, pieces: list[Piece]) -> list[Entry]:
-        entries = self._renderer.render(pieces)
-        for entry in entries:
-            if entry.is_native:
-                entry.items = [self._target.clean(item) for item in entry.items]
-            else:
-                for item in entry.items:
-                    self._target.finish_written(item, self._strict)
-                    if entry.kind == "system" and pieces[0].message and pieces[0].message.is_note:
-                        item["role"] = "developer"
-        return entries
+    def _joint(self, last: Kind | None, kind: Kind) -> _Joint | None:
+        target, strict, is_user = self.target, self.strict, kind in ("user", "summary")
+        if last is None and not is_user and (strict or target.opens_with_user):
+            return partial(self._bridge, "user", OPENING)
+        if last == "answer" and not is_user and strict:
+            return partial(self._bridge, "user", GO_ON)
+        if last == "answer" and kind == "calls" and target.calls_follow_user:
+            return self._gather_answers
+        if last == "results" and is_user and strict:
+            return partial(self._bridge, "assistant", NO_REPLY)
+        if last == kind == "results" and target.groups_results:
+            return self._absorb
+        if is_user and (last == "summary" or (last == "user" and strict)):
+            return self._absorb_if_possible
+        return None
+
+    def system(self, pieces: list[Piece]) -> list[Entry]:
+        """The entries of a system prompt's pieces, ready to be shared."""
+        renderer = Renderer(self.target)
+        return self._shared(
+            [entry for piece in pieces for entry in self._entries(renderer, [piece])]
+        )
 
     def conversation(self, turns: list[list[Piece]]) -> list[Entry]:
-        sent: list[Entry] = []
+        """The entries of some messages, joined to one another and ready to be shared."""
+        renderer, sent = Renderer(self.target), list[Entry]()
         for pieces in turns:
-            for entry in self.entries(pieces):
-                if entry.kind == "calls" and self._target.calls_follow_user and not self._strict:
-                    entry = self._with_answers_before(sent, entry)
-                if sent and self._belong_together(sent[-1], entry):
-                    absorb(self._target, sent[-1], entry)
+            for entry in self._entries(renderer, pieces):
+                if sent:
+                    self.append(sent, entry)
                 else:
-                    sent += self._bridge(sent[-1] if sent else None, entry)
                     sent.append(entry)
-                self.holds_summary = bool(pieces[0].message and pieces[0].message.is_summary)
-        if self._strict and sent and sent[-1].kind == "answer":
-            sent += self._say("user", GO_ON)
-        return sent
+        return self._shared(sent)
 
-    def _with_answers_before(self, sent: list[Entry], calls: Entry) -> Entry:
-        """Take the model's last messages off `sent`, and make them one with its calls."""
+    def append(self, sent: list[Entry], entry: Entry) -> None:
+        """Put an entry behind the others, so that the speakers take turns."""
+        if joint := self.joints[sent[-1].kind if sent else None].get(entry.kind):
+            joint(sent, entry)
+        else:
+            sent.append(entry)
+
+    def finish(self, system: list[Entry], sent: list[Entry]) -> None:
+        """Give a whole prompt the one system message and the ending that strict templates want."""
+        later, system[1:] = system[1:], []
+        for entry in later:
+            self._absorb(system, entry)
+        if sent and sent[-1].kind == "answer":
+            sent += self._said("user", GO_ON)
+
+    def _entries(self, renderer: Renderer, pieces: list[Piece]) -> list[Entry]:
+        target, message = self.target, pieces[0].message
+        entries = renderer.render(pieces)
+        for entry in entries:
+            if entry.is_native:
+                entry.items = [*map(target.clean, entry.items)]
+            else:
+                for item in entry.items:
+                    target.finish_written(item, self.strict)
+                    if entry.kind == "system" and message and message.is_note:
+                        item["role"] = "developer"
+            if message and message.is_summary and entry.kind == "user":
+                entry.kind = "summary"
+        return entries
+
+    def _shared(self, entries: list[Entry]) -> list[Entry]:
+        for entry in entries:
+            entry.is_shared = True
+            entry.has_markers = self.target.reaches_claude and has_markers(entry.items)
+        return entries
+
+    def _said(self, role: Role, text: str) -> list[Entry]:
+        return self._entries(Renderer(self.target), [made_up(role, Text(text))])
+
+    def _bridge(self, role: Role, text: str, sent: list[Entry], entry: Entry) -> None:
+        sent += [*self._said(role, text), entry]
+
+    def _absorb(self, sent: list[Entry], entry: Entry) -> None:
+        joined = sent[-1] = _unshared(sent[-1])
+        absorb(self.target, joined, _unshared(entry))
+        joined.kind = entry.kind
+        joined.has_markers |= entry.has_markers
+
+    def _absorb_if_possible(self, sent: list[Entry], entry: Entry) -> None:
+        if all(map(self.target.can_join, sent[-1].items + entry.items)):
+            self._absorb(sent, entry)
+        else:
+            sent.append(entry)
+
+    def _gather_answers(self, sent: list[Entry], calls: Entry) -> None:
+        """Make the model's last messages one with its calls."""
         run = [calls]
-        while sent and sent[-1].kind == "answer":
+        while len(sent) > 1 and sent[-2].kind == "answer":
             run.append(sent.pop())
-        joined = run.pop()
-        while run:
-            absorb(self._target, joined, run.pop())
-        return Entry("calls", joined.items)
+        for entry in reversed(run):
+            self._absorb(sent, entry)
 
-    def _belong_together(self, last: Entry, entry: Entry) -> bool:
-        match last.kind, entry.kind:
-            case "results", "results":
-                return self._target.groups_results
-            case "user", "user":
-                can_join = self._target.can_join
-                return (self._strict or self.holds_summary) and all(
-                    map(can_join, last.items + entry.items)
-                )
-        return False
 
-    def _bridge(self, last: Entry | None, entry: Entry) -> list[Entry]:
-        """What must be said between two entries, for the speakers to take turns."""
-        if last is None:
-            self.opens_with_user = entry.kind == "user"
-            needs_user = self._strict or self._target.opens_with_user
-            return self._say("user", OPENING) if needs_user and entry.kind != "user" else []
-        if self._strict and last.kind == "results" and entry.kind == "user":
-            return self._say("assistant", NO_REPLY)
-        if self._strict and last.kind == "answer" and entry.kind != "user":
-            return self._say("user", GO_ON)
-        return []
+def _unshared(entry: Entry) -> Entry:
+    if not entry.is_shared:
+        return entry
+    return Entry(entry.kind, thaw(entry.items), has_markers=entry.has_markers)
 
-    def _say(self, role: Role, text: str) -> list[Entry]:
-        return self.entries([made_up(role, Text(text))])
+
+@cache
+def writer_for(dialect: str, strict: bool) -> Writer:
+    """The one writer of a dialect, by which what it has written is recognised."""
+    return Writer(dialect_named(dialect), strict)

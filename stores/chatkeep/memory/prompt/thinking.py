@@ -13,21 +13,22 @@ from operator import attrgetter
 
 import msgspec
 
-from chatkeep.dialects.base import provider_family
 from chatkeep.memory.prompt.per_message import per_message
 from chatkeep.messages import Message
-from chatkeep.parts import Opaque, Part, Reasoning
+from chatkeep.parts import Opaque
 
 _REMEMBERED_PROMPTS = 16_384
+_HAS_THINKING = attrgetter("_has_thinking")
 
 
-def is_bound(part: Part) -> bool:
-    """Whether a part is reasoning that is valid only behind the prefix it was made under."""
-    return type(part) is Reasoning and provider_family(part.provider) == "anthropic"
+def thinking_flags(messages: Sequence[Message]) -> list[bool]:
+    """Whether each message has thinking."""
+    return [*map(_HAS_THINKING, messages)]
 
 
-def _has_thinking(message: Message) -> bool:
-    return message.role == "assistant" and any(map(is_bound, message.parts))
+def has_thought(messages: Sequence[Message]) -> bool:
+    """Whether the window holds thinking."""
+    return any(map(_HAS_THINKING, messages))
 
 
 def _content_hash(message: Message) -> int:
@@ -37,19 +38,7 @@ def _content_hash(message: Message) -> int:
         return hash((message.role, repr(message.parts)))
 
 
-thinking_flags = per_message("has_thinking", _has_thinking)
 _content_hashes = per_message("content_hash", _content_hash)
-
-
-def has_thought(messages: Sequence[Message]) -> bool:
-    """Whether the window holds thinking. Until it has had some, only new messages are looked at."""
-    known = len(messages)
-    while known and "follows_thinking" not in messages[known - 1].__dict__:
-        known -= 1
-    found = bool(known) and messages[known - 1].__dict__["follows_thinking"]
-    for message in messages[known:]:
-        found = message.__dict__["follows_thinking"] = found or _has_thinking(message)
-    return found and any(thinking_flags(messages))
 
 
 class _Sent(msgspec.Struct, gc=False):
@@ -98,9 +87,9 @@ def note_prompt(messages: Sequence[Message], cut: int, strict: bool) -> None:
 
 def checked_cut(messages: Sequence[Message], stored_cut: int, strict: bool) -> int:
     """How many of the messages must go without their thinking."""
-    flags = thinking_flags(messages)
-    if not any(flags):
+    if not has_thought(messages):
         return stored_cut
+    flags = thinking_flags(messages)
     # If the newest thinking has its prefix, so has all the thinking that was sent in that prefix.
     newest = len(flags) - 1 - flags[::-1].index(True)
     prefix = messages[:newest]

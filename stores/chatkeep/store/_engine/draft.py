@@ -8,7 +8,6 @@ from typing import Any
 
 from chatkeep.messages import STARTS_TURN, SYSTEM, Message
 from chatkeep.serializers.codec import Codec
-from chatkeep.serializers.records import to_record
 from chatkeep.store._engine.format import (
     DERIVED,
     DIRECTORY,
@@ -88,11 +87,8 @@ class Draft:
         kind = TURN_START if message._traits & STARTS_TURN else MESSAGE
         if message.is_note:
             self.meta.version = 2
-        only_text = message.native and message.native.plain and not message.metadata
-        encode = self._codec.encode_text if only_text else self._codec.encode
-        return self._write(
-            DERIVED if derived or message.is_summary else kind, encode(to_record(message)), place
-        )
+        data = self._codec.encode_message(message)
+        return self._write(DERIVED if derived or message.is_summary else kind, data, place)
 
     def write_old_summary(self, text: str, uncovered: Iterable[Slot]) -> None:
         """Store a summary that covers all earlier messages but these."""

@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 from time import time_ns
 from typing import Any
 
+import msgspec
+
 from chatkeep.errors import InvalidInputError, LimitError
 from chatkeep.limits import MAX_METADATA_BYTES, MAX_TITLE_CHARACTERS
 from chatkeep.messages import Usage
@@ -50,7 +52,7 @@ def pack_details(title: object, metadata: Mapping[str, Any]) -> bytes:
     if title and len(title) > MAX_TITLE_CHARACTERS:
         raise LimitError(f"the title is over the limit of {MAX_TITLE_CHARACTERS:,} characters")
     title, metadata = Freezer().freeze(title, "title"), checked_metadata(metadata)
-    if len(_JSON.encode_text(metadata)) > MAX_METADATA_BYTES:
+    if len(msgspec.json.encode(metadata)) > MAX_METADATA_BYTES:
         raise LimitError(f"the metadata is over the limit of {MAX_METADATA_BYTES:,} bytes as JSON")
     if title is None and not metadata:
         return b""
