@@ -8,8 +8,9 @@ from chatkeep import ChatMemory, MessageWindow, open_store
 from chatkeep._concurrency.runtime import run_blocking
 from chatkeep.drivers.sql.connections import compile_for
 from chatkeep.store.driver import UNCHANGED
+from chatkeep_conformance.servers import wait_until
 from tests.backends import with_options
-from tests.drivers.raw import commit_after, open_raw
+from tests.drivers.raw import commit_after, comparable, open_raw
 from tests.drivers.sql_places import SQL_BACKENDS, SQL_SERVERS, proxied, unique
 
 
@@ -68,6 +69,24 @@ def test_a_reader_that_keeps_finding_changes_takes_one_round_trip(url):
             with counting(proxy, counts, number):
                 assert reader.load("k", known.revision, known.end).head == head
     assert [counts[number] for number in range(1, 5)] == [1] * 4
+
+
+@pytest.mark.parametrize("change", ["write", "delete", "expiry"])
+@pytest.mark.parametrize("backend", SQL_BACKENDS)
+def test_a_change_is_seen_after_many_loads_that_found_none(url, change):
+    with open_raw(url) as reader, open_raw(url) as writer:
+        head = writer.write("k", None, [b"a"])
+        assert {reader.load("k", head.revision, 1) for _ in range(20)} == {UNCHANGED}
+        if change == "write":
+            newer = writer.write("k", head, [b"b"])
+            assert comparable(reader.load("k", head.revision, 1)) == (newer, {1: b"b"})
+            return
+        if change == "delete":
+            writer.delete("k", "")
+        else:
+            head = writer.write("k", head, ttl=0.001)
+            wait_until(lambda: writer.read("k") is None, "the expiry", timeout=10)
+        assert reader.load("k", head.revision, 1) is None
 
 
 @pytest.mark.parametrize("backend", SQL_SERVERS)

@@ -76,6 +76,10 @@ class Connection(ABC):
         """Run a query."""
         return (await self.execute(statement, values))[0]
 
+    async def finds(self, statement: Statement, values: Values) -> bool:
+        """Run a query, and say whether it has any row."""
+        return bool((await self.execute(statement, values))[0])
+
     async def change(self, statement: Statement, values: Values) -> int:
         """Run a statement, and return how many rows it changed."""
         return (await self.execute(statement, values))[1]
@@ -110,10 +114,18 @@ class ConnectionSource(ABC):
         """Release what this source opened."""
 
 
-def is_ready(socket: int, seconds: float, *, writing: bool = False) -> bool:
-    """Wait until a socket can be read, or else written, and say whether it came to that."""
+def watch(socket: int, *, writing: bool = False) -> Callable[[float], object]:
+    """A function that waits for a socket to be readable, or else writable if `writing`.
+
+    It takes the most milliseconds to wait, below 2**31, and gives a false value if they ran out.
+    """
     if not hasattr(select, "poll"):  # Windows, or eventlet
-        return any(select.select([socket], [socket] * writing, [], seconds))
+        return lambda most: any(select.select([socket], [socket] * writing, [], most / 1000))
     poll = select.poll()  # unlike select(), it takes descriptors above 1023
     poll.register(socket, select.POLLIN | select.POLLOUT * writing)
-    return bool(poll.poll(min(seconds * 1000, 2**31 - 1)))
+    return poll.poll
+
+
+def milliseconds(seconds: float) -> int:
+    """A timeout for `watch`, or as a server's setting, in which 0 would mean none."""
+    return min(max(round(seconds * 1000), 1), 2**31 - 1)

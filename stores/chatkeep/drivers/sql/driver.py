@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from math import ceil
-from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -34,10 +33,14 @@ _BATCH_SIZES = (128, 32, 8, 2, 1)
 # Several spans that are this short are dropped together, by number.
 _SHORT_SPAN = 32
 _PURGE_BATCH = 1024
+# After this many loads in a row have found nothing new, the next first asks only that. It takes
+# half the time on MySQL, but a second round trip if the answer is no.
+_UNCHANGED_RUN = 8
 # Any bytes go to text and back, so a damaged revision can still be named.
 _REVISIONS = "latin-1"
 # A failure to connect has sent nothing, so nothing can have taken effect.
 _WITHOUT_DOUBT = {Fault.LOST: Fault.BUSY, Fault.UNKNOWN: Fault.REFUSED}
+_BLANK = Commit(None, Head("", 0, 0, False, b""), [], [], None)
 
 
 class SqlDriver(Driver):
@@ -50,6 +53,7 @@ class SqlDriver(Driver):
         self._settings, self._source, self._sql = settings, source, sql
         self._namespace = settings.namespace.encode()
         self._connect_timeout = settings.connect_timeout
+        self._unchanged_run = 0
 
     async def open(self) -> None:
         await self._using(self._ensure_tables)
@@ -67,7 +71,8 @@ class SqlDriver(Driver):
 
     async def confirm_all(self, revisions: Sequence[tuple[str, str]]) -> list[bool]:
         async def confirm(connection: Connection) -> list[bool]:
-            return [await self._load(connection, *pair, 2**62) is UNCHANGED for pair in revisions]
+            each = (self._load_values(key, known, 0) for key, known in revisions)
+            return [await connection.finds(self._sql.confirm, values) for values in each]
 
         return await self._using(confirm)
 
@@ -79,7 +84,7 @@ class SqlDriver(Driver):
         return _checked(await self._using(Connection.rows, self._sql.page, values), list[Frame])
 
     async def delete(self, key: str, prefix: str) -> None:
-        values = self._head_values(key, Head("", 0, 0, False, b""))
+        values = self._commit_values(key, _BLANK)
         await self._using(self._delete, {**values, "prefix": prefix.encode(_REVISIONS)})
 
     async def keys(self, cursor: Any) -> tuple[list[str], Any]:
@@ -141,10 +146,16 @@ class SqlDriver(Driver):
                 self._source.replace_connections()
             raise
 
-    def _head_values(self, key: str, head: Head, ttl: float | None = None) -> Values:
+    def _load_values(self, key: str, known: str | None, since: int) -> Values:
+        wanted = known.encode(_REVISIONS) if known else b""
+        return {"space": self._namespace, "key": key.encode(), "known": wanted, "since": since}
+
+    def _commit_values(self, key: str, commit: Commit) -> Values:
+        head, ttl = commit.head, commit.ttl
         return {
             "space": self._namespace,
             "key": key.encode(),
+            "expected": (commit.expected or "").encode(_REVISIONS),
             "new_revision": head.revision.encode(_REVISIONS),
             "new_start": head.start,
             "new_end": head.end,
@@ -152,10 +163,6 @@ class SqlDriver(Driver):
             "new_meta": head.meta,
             "ttl": None if ttl is None else ceil(ttl * 1000),
         }
-
-    def _commit_values(self, key: str, commit: Commit) -> Values:
-        expected = (commit.expected or "").encode(_REVISIONS)
-        return {**self._head_values(key, commit.head, commit.ttl), "expected": expected}
 
     async def _ensure_tables(self, connection: Connection) -> None:
         sql = self._sql
@@ -174,19 +181,26 @@ class SqlDriver(Driver):
     async def _warm_up(self, connection: Connection) -> None:
         """Spare the first turn the compiling of its statements, and the planning of its reads."""
         # No key is empty. A load names every column, so it also checks the tables.
-        values = {"space": self._namespace, "key": b"", "known": b"", "since": 0}
+        values = self._load_values("", None, 0)
         await connection.execute(self._sql.load, values)
         await connection.execute(self._sql.page, {**values, "low": 0, "high": 0})
-        for statement in self._sql.usual_writes():
+        for statement in (self._sql.confirm, *self._sql.usual_writes()):
             await connection.prepare(statement)
 
     async def _load(
         self, connection: Connection, key: str, known: str | None, since: int
     ) -> Snapshot | Unchanged | None:
-        wanted = known.encode(_REVISIONS) if known else b""
-        values = {"space": self._namespace, "key": key.encode(), "known": wanted, "since": since}
-        rows, _ = await connection.execute(self._sql.load, values)
-        return UNCHANGED if known and rows and rows[0][0] == wanted else _snapshot(rows)
+        sql, values = self._sql, self._load_values(key, known, since)
+        expects_no_change = known and self._unchanged_run >= _UNCHANGED_RUN
+        if expects_no_change and await connection.finds(sql.confirm, values):
+            return UNCHANGED
+        rows, _ = await connection.execute(sql.load, values)
+        if known and rows and rows[0][0] == values["known"]:
+            self._unchanged_run += 1
+            return UNCHANGED
+        if known:
+            self._unchanged_run = 0
+        return _snapshot(rows)
 
     async def _commit_at_once(self, connection: Connection, key: str, commit: Commit) -> bool:
         values, creates = self._commit_values(key, commit), commit.expected is None
@@ -203,9 +217,13 @@ class SqlDriver(Driver):
         self, connection: Connection, commits: Sequence[tuple[str, Commit]]
     ) -> list[bool]:
         await connection.begin(self._sql.begin)
-        done = [await self._apply(connection, key, commit) for key, commit in commits]
-        await connection.commit(self._sql.commit, erased=any(map(itemgetter(1), done)))
-        return [moved for moved, _ in done]
+        outcomes, erased = [], False
+        for key, commit in commits:
+            moved, erases = await self._apply(connection, key, commit)
+            outcomes.append(moved)
+            erased |= erases
+        await connection.commit(self._sql.commit, erased=erased)
+        return outcomes
 
     async def _apply(self, connection: Connection, key: str, commit: Commit) -> tuple[bool, bool]:
         """In a transaction. Says whether the head moved, and whether text was erased."""
@@ -218,18 +236,22 @@ class SqlDriver(Driver):
                 await connection.execute(sql.erase_frames, values)
         if not moved:
             return False, False
-        for batch in _frame_batches(commit.add):
+        for batch in [commit.add] if len(commit.add) == 1 else _frame_batches(commit.add):
             _put_frames(values, batch)
             await connection.execute(sql.add_frames(len(batch)), values)
+        if commit.drop:
+            await self._drop(connection, values, commit.drop)
+        return True, commit.erases or expired > 0
+
+    async def _drop(self, connection: Connection, values: Values, spans: Sequence[Span]) -> None:
         numbers: list[int] = []
-        for low, high in commit.drop:
-            if len(commit.drop) > 1 and high - low <= _SHORT_SPAN:
+        for low, high in spans:
+            if len(spans) > 1 and high - low <= _SHORT_SPAN:
                 numbers += range(low, high)
             else:
-                await connection.execute(sql.drop_span, {**values, "low": low, "high": high})
+                await connection.execute(self._sql.drop_span, {**values, "low": low, "high": high})
         for items in _in_lists(numbers):
-            await connection.execute(sql.drop_numbers, values | items)
-        return True, commit.erases or expired > 0
+            await connection.execute(self._sql.drop_numbers, values | items)
 
     async def _delete(self, connection: Connection, values: Values) -> None:
         sql = self._sql
@@ -239,7 +261,7 @@ class SqlDriver(Driver):
         # Frames whose head was deleted by hand get a blank one, as a lock against a new writer.
         if (
             not erased
-            and await connection.rows(sql.any_frame, values)
+            and await connection.finds(sql.any_frame, values)
             and await connection.change(sql.create_head, values)
         ):
             erased = await connection.change(sql.erase_head, values)
@@ -249,7 +271,7 @@ class SqlDriver(Driver):
 
     async def _purge(self, connection: Connection, values: Values) -> int:
         sql = self._sql
-        if not await connection.rows(sql.any_expired, values):
+        if not await connection.finds(sql.any_expired, values):
             return 0
         await connection.begin(sql.begin)
         keys = [key for (key,) in await connection.rows(sql.lock_expired, values)]

@@ -81,6 +81,7 @@ class Statements(ABC):
             of_frames.where(of_key(self.frames), frame.number >= first.scalar_subquery()),
             of_head.add_columns(head.expires_ms - self.now).where(live_head),
         )
+        self.confirm = select(ONE).where(live_head, head.revision == _bytes("known"))
         self.time = select(self.now)
         keys = select(head.memory_id).where(head.namespace == _NAMESPACE, head.listed != 0)
         keys = keys.where(head.memory_id > _bytes("after"), self._live)
@@ -168,7 +169,7 @@ class Statements(ABC):
         self, connection: Connection, request: Statement, values: Values
     ) -> bool:
         """Send what `at_once` gave, and say whether it moved the head."""
-        return bool(await connection.rows(request, values))
+        return await connection.finds(request, values)
 
     @abstractmethod
     def insert_unless_present(self) -> sa.Insert:

@@ -9,7 +9,14 @@ from typing import Any
 import pymysql
 from pymysql.constants import CLIENT
 
-from chatkeep.drivers.sql.connections import Rows, Statement, Values, is_ready, render_for_mysql
+from chatkeep.drivers.sql.connections import (
+    Rows,
+    Statement,
+    Values,
+    milliseconds,
+    render_for_mysql,
+    watch,
+)
 from chatkeep.drivers.sql.faults import FaultError
 from chatkeep.drivers.sql.mysql.address import connection_settings, tls_settings
 from chatkeep.drivers.sql.mysql.statements import MysqlStatements, whole_seconds
@@ -51,13 +58,14 @@ class _MysqlConnection(PooledConnection):
             )
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self._descriptor = self._socket.fileno()  # which TLS keeps, though it replaces the object
+        # TLS keeps the descriptor, though it replaces the object.
+        self._readable = watch(self._socket.fileno())
 
     async def set_up(self) -> None:
         if self._client.unix_socket:
             self._socket.settimeout(self._connect_timeout)
             self._socket.connect(self._client.unix_socket)
-        if not is_ready(self._descriptor, self._connect_timeout):
+        if not self._readable(milliseconds(self._connect_timeout)):
             raise TimeoutError("timed out")
         self._client.connect(self._socket)
         self._cursor = self._client.cursor()
@@ -91,7 +99,7 @@ class _MysqlConnection(PooledConnection):
         return rows, changed
 
     def is_stale(self) -> bool:
-        return is_ready(self._descriptor, 0)  # a server speaks unasked when it ends the session
+        return bool(self._readable(0))  # a server speaks unasked when it ends the session
 
     def close(self) -> None:
         with suppress(pymysql.Error):  # it is closed already

@@ -14,16 +14,25 @@ from psycopg.adapt import Transformer
 from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
-from chatkeep.drivers.sql.connections import Rows, Statement, Values, compile_for, is_ready, render
+from chatkeep.drivers.sql.connections import (
+    Rows,
+    Statement,
+    Values,
+    compile_for,
+    milliseconds,
+    watch,
+)
 from chatkeep.drivers.sql.faults import FaultError
 from chatkeep.drivers.sql.pool import Pool, PooledConnection
 from chatkeep.drivers.sql.postgresql.address import connection_settings
-from chatkeep.drivers.sql.postgresql.statements import PostgresqlStatements, fault_of, milliseconds
+from chatkeep.drivers.sql.postgresql.statements import PostgresqlStatements, fault_of
 from chatkeep.errors import ConfigError
 from chatkeep.store.driver import DriverSettings, Fault
 
 _BYTEA, _BIGINT = 17, 20
 _BINARY = 1
+_FAILED = ExecStatus.FATAL_ERROR
+_READ_ONLY = b"default_transaction_read_only"
 
 
 def open_pool(settings: DriverSettings, size: int) -> Pool:
@@ -49,12 +58,10 @@ class _BlockingConnection(PooledConnection):
     def __init__(self, connection: psycopg.BaseConnection[Any], timeout: float) -> None:
         self._connection, self._timeout = connection, timeout
         self._libpq, self._socket = connection.pgconn, connection.pgconn.socket
-        self._direct, self._first_mode = False, self._mode()
+        self._readable, self._patience = watch(self._socket), milliseconds(timeout)
+        self._direct, self._first_mode = False, self._libpq.parameter_status(_READ_ONLY)
         self._loader = Transformer()
         self._prepared: dict[str, bytes] = {}
-
-    def _mode(self) -> bytes | None:
-        return self._libpq.parameter_status(b"default_transaction_read_only")
 
     async def set_up(self) -> None:
         """Find out whether the session is this connection's alone, and if so make use of it."""
@@ -86,49 +93,55 @@ class _BlockingConnection(PooledConnection):
             self._prepared[sql] = name
 
     async def execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
-        libpq, (sql, cells) = self._libpq, render(statement, values, self.dialect)
-        formats = [type(cell) is bytes for cell in cells]
-        cells = [b"%d" % cell if type(cell) is int else cell for cell in cells]
-        if not cells:
-            libpq.send_query(sql.encode())
-        elif name := self._prepared.get(sql):
-            libpq.send_query_prepared(name, cells, formats, _BINARY)
-        elif self._direct:
-            await self.prepare(statement)
-            return await self.execute(statement, values)
-        else:
-            libpq.send_query_params(sql.encode(), cells, _types(formats), formats, _BINARY)
-        result = await self._reply()
-        if self._mode() != self._first_mode:  # a former primary would go on giving old answers
-            raise FaultError(Fault.LOST, "the server has changed between writable and read-only")
+        result = await self._run(statement, values)
         self._loader.set_pgresult(result)
         rows = self._loader.load_rows(0, result.ntuples, tuple)
         self._loader.set_pgresult(None)  # or an idle connection would hold a whole window
         return rows, result.command_tuples or 0
 
+    async def finds(self, statement: Statement, values: Values) -> bool:
+        return (await self._run(statement, values)).ntuples > 0
+
+    async def _run(self, statement: Statement, values: Values) -> PGresult:
+        libpq, (sql, names, binary, constants) = self._libpq, compile_for(statement, self.dialect)
+        given = map((constants | values if constants else values).__getitem__, names)
+        cells = [b"%d" % cell if type(cell) is int else cell for cell in given]
+        if not cells:
+            libpq.send_query(sql.encode())
+        elif self._direct:
+            if sql not in self._prepared:
+                await self.prepare(statement)
+            libpq.send_query_prepared(self._prepared[sql], cells, binary, _BINARY)
+        else:
+            libpq.send_query_params(sql.encode(), cells, _types(binary), binary, _BINARY)
+        result = await self._reply()
+        # A former primary would go on giving old answers.
+        if libpq.parameter_status(_READ_ONLY) != self._first_mode:
+            raise FaultError(Fault.LOST, "the server has changed between writable and read-only")
+        return result
+
     async def _reply(self) -> PGresult:
-        libpq, results = self._libpq, list[PGresult]()
-        while libpq.flush():
-            await self._receive(writing=True)
+        """Finish sending a request, and return its last result."""
+        libpq = self._libpq
+        results: list[PGresult] = []
         while True:
-            while libpq.is_busy():
-                await self._receive()
-            if (result := libpq.get_result()) is None:
+            if (unsent := libpq.flush()) or libpq.is_busy():
+                if not await self._wait(unsent > 0):
+                    said = f"the server did not answer in {self._timeout:.3g} s"
+                    raise FaultError(Fault.LOST, said)
+                libpq.consume_input()
+            elif (result := libpq.get_result()) is None:
                 return results[-1]
-            if result.status == ExecStatus.FATAL_ERROR:
+            elif result.status == _FAILED:
                 raise _failure(result)
-            results.append(result)
+            else:
+                results.append(result)
 
-    async def _receive(self, writing: bool = False) -> None:
-        if not await self._wait(writing):
-            raise FaultError(Fault.LOST, f"the server did not answer in {self._timeout:.3g} s")
-        self._libpq.consume_input()
-
-    async def _wait(self, writing: bool) -> bool:
-        return is_ready(self._socket, self._timeout, writing=writing)
+    async def _wait(self, writing: bool) -> object:
+        return (watch(self._socket, writing=True) if writing else self._readable)(self._patience)
 
     def is_stale(self) -> bool:
-        return is_ready(self._socket, 0)  # a server speaks unasked when it ends the session
+        return bool(self._readable(0))  # a server speaks unasked when it ends the session
 
     def close(self) -> None:
         self._libpq.finish()

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
-from chatkeep.drivers.sql.connections import Connection, Statement
+from chatkeep.drivers.sql.connections import Connection, Statement, milliseconds
 from chatkeep.drivers.sql.statements import ONE, Statements, frame_row
 from chatkeep.store.driver import Fault
 
@@ -37,11 +37,6 @@ _MISCONFIGURED = re.compile(
     r"|certificate|private key|SSL was required|invalid |unrecognized |could not match|weak sslmode"
     r"|definition of service|no such (database|user)|SSL required|unsupported startup"
 )
-
-
-def milliseconds(seconds: float) -> int:
-    """A timeout as a server setting, in which 0 would mean none."""
-    return min(max(round(seconds * 1000), 1), 2**31 - 1)
 
 
 def fault_of(sqlstate: str | None, severity: str | None) -> Fault:

@@ -5,10 +5,10 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 from chatkeep._concurrency.runtime import BLOCKING, run_blocking
 from chatkeep.drivers.disk import make_folder
@@ -100,6 +100,8 @@ class _SqliteConnection(PooledConnection):
         self._connection = pool.connect()
         self._cursor = self._connection.cursor()
         self._inode: int | None = None  # stale until it is set up
+        self._log: int | None = None  # a descriptor; the log is not removed while we are connected
+        self._close_log: Callable[[], object] = lambda: None
 
     async def set_up(self) -> None:
         log = f"PRAGMA journal_size_limit = {_LOG_BYTES}; PRAGMA journal_mode = WAL;"
@@ -111,17 +113,21 @@ class _SqliteConnection(PooledConnection):
         cursor = self._cursor.execute(*render(statement, values, self.dialect))
         return cursor.fetchall(), cursor.rowcount
 
+    async def change(self, statement: Statement, values: Values) -> int:
+        return self._cursor.execute(*render(statement, values, self.dialect)).rowcount
+
     async def begin(self, statements: Sequence[Statement]) -> None:
         if not self._pool.writer.acquire(True, self._pool.timeout):
             raise FaultError(Fault.BUSY, "database is locked")
-        await super().begin(statements)
+        for statement in statements:
+            self._cursor.execute(str(statement))
 
     async def commit(self, statement: Statement, *, erased: bool = False) -> None:
         pool = self._pool
         # If a reader outlasted the last wait, each commit tries once, and none waits again.
         patience = 0 if pool.log_holds_erased_text else min(_SECONDS_FOR_READERS, pool.timeout)
         pool.log_holds_erased_text |= erased
-        await self.execute(statement, {})
+        self._cursor.execute(str(statement))
         try:
             if pool.log_holds_erased_text:
                 pool.log_holds_erased_text = not self._empty_log(time.monotonic() + patience)
@@ -135,11 +141,11 @@ class _SqliteConnection(PooledConnection):
 
     def _log_size(self) -> int:
         # Not by `stat` or `open`: Linux would give the next write a new time, and sync that too.
-        descriptor = os.open(f"{self._path}-wal", os.O_RDONLY)
-        try:
-            return os.lseek(descriptor, 0, os.SEEK_END)
-        finally:
-            os.close(descriptor)
+        if self._log is None:
+            log = os.open(f"{self._path}-wal", os.O_RDONLY)
+            self._log, self._close_log = log, (closer := finalize(self, os.close, log))
+            closer.atexit = False  # a later exit handler may still write
+        return os.lseek(self._log, 0, os.SEEK_END)
 
     def _checkpoint(self, other: sqlite3.Connection) -> None:
         """Copy the log into the file, so that the next write starts the log again.
@@ -189,6 +195,7 @@ class _SqliteConnection(PooledConnection):
         return True
 
     def close(self) -> None:
+        self._close_log()  # first, or Windows would not let SQLite remove the log
         self._connection.close()
         self._stop_writing()
 
