@@ -48,7 +48,9 @@ def test_a_broken_plug_in_breaks_only_itself(chatkeep, tmp_path, monkeypatch):
     (tmp_path / "extra_bad.py").write_text("raise RuntimeError('no fuel')")
     monkeypatch.syspath_prepend(tmp_path)
     assert chatkeep("hello") == (0, "hi\n", "")
+    del sys.modules["extra_ok"]
     assert "CREATE TABLE" in chatkeep("schema", "sqlite:///chat.db").out
+    assert "extra_ok" not in sys.modules  # our own commands load no plug-in
     assert chatkeep("odd").status == 2
     status, _, err = chatkeep("boom", "--any", "thing")
     assert (status, "no fuel" in err) == (2, True)

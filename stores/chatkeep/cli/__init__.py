@@ -34,8 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _replace_closed_streams()
     if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a message's characters
         sys.stdout.reconfigure(errors="backslashreplace")
+    words = sys.argv[1:] if arguments is None else arguments
     try:
-        _application()(args=arguments, prog_name="chatkeep")
+        _application(words[0] if words else "")(args=arguments, prog_name="chatkeep")
     except (ChatkeepError, OSError) as error:
         complain(error)
         _drop_unwritable_output()
@@ -65,7 +66,8 @@ def _drop_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _application() -> typer.Typer:
+def _application(wanted: str) -> typer.Typer:
+    """The program with all commands, or only with `wanted` if that is one of our own."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -74,6 +76,9 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_chatkeep)
+    if wanted in _OWN:  # finding and loading plug-ins takes longer than most commands do
+        app.command(wanted)(_OWN[wanted])
+        return app
     for name, command in _OWN.items():
         app.command(name)(command)
     for name, entry in installed("chatkeep.commands").items():
