@@ -133,3 +133,15 @@ def test_an_old_turns_vector_goes_however_many_turns_without_one_follow(store, l
     plain.replace(secret.id, "A1")
     assert script(list(plain.history())[:2]) == "U1 A1"
     assert len(vectors - set(store.backup("id").vectors.values())) == 1
+
+
+def test_a_backup_of_a_window_alone_is_one_read(memory_url):
+    with open_store(memory_url, ttl=1000) as writer:
+        ChatMemory(writer, "id", history=True).add(*chat("U1 A1"))
+        store, driver = watched_store(memory_url)
+        driver.forget()
+        cold = store.backup("id")
+        assert driver.calls == ["load"]
+        for backup in (cold, store.backup("id")):
+            assert (script(backup.messages), backup.history) == ("U1 A1", True)
+            assert 800 < backup.ttl <= 1000

@@ -261,3 +261,12 @@ def test_a_zip_file_that_cannot_be_read_says_why(monkeypatch):
 def test_an_unknown_file_is_told_what_can_be_read(content):
     [found] = read_file(io.BytesIO(content))
     assert all(name in found.problem for name in ("CSV", "ChatGPT", "LibreChat", "ShareGPT"))
+
+
+def test_a_result_goes_to_the_oldest_open_call_of_its_tool():
+    calls = [{"type": "tool_use", "name": name} for name in "abac"]
+    results = [{"type": "tool_result", "name": name, "content": name} for name in "bzaa"]
+    reply = {"sender": "assistant", "content": calls + results}
+    [found] = read_file(stream({"uuid": "id", "chat_messages": [reply]}))
+    answered = [(r.call_id[-1], r.text) for m in found.messages for r in m.tool_results]
+    assert answered == [("2", "b"), ("1", "z"), ("3", "a"), ("4", "a")]

@@ -120,12 +120,14 @@ def _encode(keys: Selection, dialect: str | None, key: str) -> _Encoded:
             return _Encoded(Outcome(key, Status.WRITTEN), line, len(backup.messages))
         messages = conversation_of(backup)
         items = dialects.dump(dialect, messages)
-        lost = "; ".join(map(str, dialects.losses(dialect, messages)[:_LOSSES_SHOWN]))
+        is_native = all(message.dialect == dialect for message in messages)
+        losses = [] if is_native else dialects.losses(dialect, messages)
     except FAULTS_OF_ONE as error:
         return _Encoded(Outcome(key, Status.FAILED, str(error)))
     labels = labels_of(backup)
     if labels and backup.info:
         labels |= {"created_at": backup.info.created_at, "updated_at": backup.info.updated_at}
     line = msgspec.json.encode({"id": key, "dialect": dialect, **labels, "messages": items})
+    lost = "; ".join(map(str, losses[:_LOSSES_SHOWN]))
     detail = lost and f"{dialect} has no place for {lost}"
     return _Encoded(Outcome(key, Status.WRITTEN, detail), line, len(items))

@@ -37,14 +37,20 @@ def normalised(name: str) -> str:
 
 def columns(row: Row, wanted: Sequence[str]) -> list[str]:
     """The row's own names for those of the `wanted` fields that it has, in that order."""
-    found = [name for name in row if normalised(name) in wanted]
-    return sorted(found, key=lambda name: wanted.index(normalised(name)))
+    return list(_columns(tuple(row), tuple(wanted)))
+
+
+@lru_cache(256)  # a table's rows have the same names
+def _columns(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[str, ...]:
+    found = [name for name in names if normalised(name) in wanted]
+    return tuple(sorted(found, key=lambda name: wanted.index(normalised(name))))
 
 
 def only_value(rows: Sequence[Row], wanted: Sequence[str]) -> Any:
     """What the first of the `wanted` fields holds, if all rows that have it agree."""
+    names = {name: None for row in rows for name in row}
     for each in wanted:
-        cells = (row[name] for row in rows for name in columns(row, [each]))
+        cells = (row[name] for name in columns(names, [each]) for row in rows if name in row)
         if values := {str(cell) for cell in cells if type(cell) in (str, int) and cell != ""}:
             return values.pop() if len(values) == 1 else None
     return None

@@ -182,7 +182,7 @@ class _Parser:
         self._line += self._text.count("\n", self._start, self._at)
         self._start = self._at
         data, self._at = self._decode()
-        if UNDECODED.search(self._text, self._start, self._at):
+        if not self._text.isascii() and UNDECODED.search(self._text, self._start, self._at):
             return Value(self._line, self._array, problem=NOT_UTF_8)
         return Value(self._line, self._array, data)
 

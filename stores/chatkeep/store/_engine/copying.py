@@ -54,14 +54,20 @@ async def take(
 
 async def _take(memories: Memories, key: str, owner: bytes, revise: Revise | None) -> Backup | None:
     engine = memories.engine
+    was_cached = engine.cache.get(key) is not None
     state = await engine.current(key)
     check_owner(state, owner)
     revision = StoredRevision(engine, key, state)
     draft = await revision.draft() if revise and await revise(revision) else engine.draft(state)
-    if not state.exists or not (snapshot := await memories.snapshot(key)):
+    if not state.exists:
         return None
+    ttl = state.seconds_left
+    if was_cached:  # then the backend has only said that the revision is the same
+        if not (snapshot := await memories.snapshot(key)):
+            return None
+        ttl = snapshot.ttl
     contents = _Contents(memories, draft)
-    if state.meta.history or state.meta.records:
+    if _has_more_than_a_window(state):
         await contents.read(key)
     slots = sorted(contents.messages, key=lambda slot: slot.place)
     places = [slot.place for slot in slots]
@@ -75,7 +81,7 @@ async def _take(memories: Memories, key: str, owner: bytes, revise: Revise | Non
         history=meta.history,
         vectors={index_of[at]: vector for at, vector in contents.vectors.items() if at in index_of},
         embedder=contents.embedder,
-        ttl=snapshot.ttl,
+        ttl=ttl,
         revision=state.revision,
         origin=meta.origin,
         retention=inf if meta.ttl == 0 else meta.ttl,
@@ -92,6 +98,11 @@ async def _take(memories: Memories, key: str, owner: bytes, revise: Revise | Non
         records=contents.records,
         unknown=meta.unknown.decode(),
     )
+
+
+def _has_more_than_a_window(state: State) -> bool:
+    meta = state.meta
+    return bool(meta.records or meta.archived or (meta.history and meta.window != [(0, state.end)]))
 
 
 class _Contents:

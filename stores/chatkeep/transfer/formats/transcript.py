@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -30,7 +30,9 @@ class Transcript:
 
     def __init__(self, created_at: object = None) -> None:
         self._entries: list[_Entry] = []
-        self._open_calls: deque[ToolCall] = deque()
+        self._open_calls: OrderedDict[str, ToolCall] = OrderedDict()  # by id, oldest first
+        self._open_by_name: defaultdict[str, deque[ToolCall]] = defaultdict(deque)
+        self._kinds: set[type] = set()  # of the last entry's parts
         self._source = self._calls = 0
         self._id: object = None
         self._time = time_in(created_at or None) or datetime.now(UTC)
@@ -45,7 +47,7 @@ class Transcript:
         if isinstance(said, str):
             said = Text(mended(said)) if said.strip() else None
         # A later system message would take the place of the conversation's system prompt.
-        if said and not (role == "system" and any(e.role != role for e in self._entries)):
+        if said and not (role == "system" and self._entries and self._entries[-1].role != role):
             self._close_calls()
             self._add(role, said)
 
@@ -66,7 +68,8 @@ class Transcript:
         given = arguments_object(mended(text_of(arguments)))
         self._calls += 1
         call = ToolCall(f"imported_{self._calls}", _tool_name(name), text_of(given))
-        self._open_calls.append(call)
+        self._open_calls[call.id] = call
+        self._open_by_name[call.name].append(call)
         self._add("assistant", call)
 
     def answer(self, name: str | None, result: object, *, is_error: bool = False) -> None:
@@ -76,9 +79,9 @@ class Transcript:
             if not text.strip():
                 return
             self.call(name, None)
-        calls = self._open_calls
-        call = next((each for each in calls if each.name == _tool_name(name)), calls[0])
-        calls.remove(call)
+        oldest = next(iter(self._open_calls.values()))
+        call = (self._open_by_name[_tool_name(name)] or self._open_by_name[oldest.name]).popleft()
+        del self._open_calls[call.id]
         content = (Text(text if text.strip() else _NO_RESULT),)
         self._add("tool", ToolResult(call.id, content, is_error, call.name))
 
@@ -91,18 +94,20 @@ class Transcript:
     def _add(self, role: Role, part: Part) -> None:
         if not self._goes_on(role, part):
             self._entries.append(_Entry(role, [], self._source, self._id, self._time))
+            self._kinds.clear()
         last = self._entries[-1]
         if last.source != self._source and isinstance(part, Text):  # the answer names the reply
             self._entries[-1] = last._replace(source=self._source, id=self._id)
-        if isinstance(part, Text) and any(isinstance(each, Text) for each in last.parts):
+        if isinstance(part, Text) and Text in self._kinds:
             part = Text(f"\n\n{part.text}")  # a message's texts are joined with nothing between
         last.parts.append(part)
+        self._kinds.add(type(part))
 
     def _goes_on(self, role: Role, part: Part) -> bool:
         """Whether the part belongs to the last message. An app may show one reply as several."""
         if not self._entries or role == "tool" or (last := self._entries[-1]).role != role:
             return False
-        only_thought = all(isinstance(each, Reasoning) for each in last.parts)
+        only_thought = self._kinds == {Reasoning}
         return last.source == self._source or only_thought or isinstance(part, ToolCall)
 
     def messages(self) -> list[Message]:
@@ -130,7 +135,7 @@ def own_ids(ids: list[object]) -> list[dict[str, Any]]:
 
 def mended(text: str) -> str:
     """The text without halves of surrogate pairs, which JavaScript leaves where it cuts text."""
-    return _HALF_A_PAIR.sub("\ufffd", text)
+    return text if text.isascii() else _HALF_A_PAIR.sub("\ufffd", text)
 
 
 def text_of(value: object) -> str:
