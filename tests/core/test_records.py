@@ -81,6 +81,27 @@ def test_a_warm_reader_fetches_only_what_is_new(memory_url):
     assert len(driver.frames_read) == 1
 
 
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_warm_reader_sees_that_every_record_was_replaced(memory_url, at_once):
+    mine, other = (open_store(memory_url).records("id") for _ in range(2))
+    mine.write({"a": b"1"})
+    if not at_once:
+        other.write(remove=["a"])
+    other.write({"b": b"2"}, remove=["a"])
+    assert mine.items() == {"b": b"2"}
+
+
+def test_the_directory_comes_with_the_records_of_its_commit(memory_url):
+    other = open_store(memory_url).records("id")
+    fill(other, 3)
+    other.write({"large": bytes(200_000), "small": b"1"}, remove=["n0"])
+    other.write({"later": b"2"})
+    store, driver = watched_store(memory_url)
+    assert (store.records("id").get("small"), store.records("id").get("later")) == (b"1", b"2")
+    assert (driver.calls.count("frames"), driver.received < 2000) == (1, True)
+    assert list(store.records("id").items()) == ["n1", "n2", "large", "small", "later"]
+
+
 def test_a_cold_reader_fetches_little_else_even_after_a_copy(memory_url):
     source = open_store(memory_url)
     fill(source.records("id"), 100, 50_000)

@@ -13,9 +13,10 @@ from chatkeep.integrations.langgraph import transcripts
 from chatkeep.integrations.langgraph.values import ValueCodec
 from chatkeep.integrations.store_calls import StoreCalls, result_of
 from chatkeep.store.checkpoints.batching import QueuedWrite, WriteQueue
+from chatkeep.store.checkpoints.cache import ThreadCache
 from chatkeep.store.checkpoints.layout import ROOT, Checkpoint, Key, Payload
 from chatkeep.store.checkpoints.packing import keep_only
-from chatkeep.store.checkpoints.reading import Thread, ThreadCache, open_thread
+from chatkeep.store.checkpoints.reading import Thread, open_thread
 from chatkeep.store.checkpoints.retention import delta_channels_in, newest_checkpoints, root_in
 from chatkeep.store.checkpoints.writing import NewWrite, Step
 from chatkeep.store.ids import MemoryId
@@ -144,7 +145,7 @@ class StoredThread:
         body: dict[str, Any] = dict(checkpoint)
         values, versions = dict(body.pop("channel_values")), dict(body.pop("channel_versions"))
         additions = transcripts.take_additions(values, codec)
-        payloads = {c: codec.dump_channel(value) for c, value in values.items() if c in changed}
+        payloads = {c: codec.dump_channel(c, v) for c, v in values.items() if c in changed}
         new = Checkpoint(
             parent=parent_key[1] or None,
             body=codec.dump(body),
@@ -163,7 +164,7 @@ class StoredThread:
                 await transcripts.add(step, parent_key, channel, addition, channel in changed)
             whole = _with_unchanged(new, await thread.checkpoint(parent_key), changed)
             others: dict[str, Payload] = {
-                channel: codec.dump_channel(value)
+                channel: codec.dump_channel(channel, value)
                 for channel, value in values.items()
                 if channel not in payloads and channel not in whole.values
             }
@@ -227,17 +228,17 @@ class StoredThread:
     async def _tuple(self, thread: Thread, key: Key, stored: Checkpoint) -> base.CheckpointTuple:
         load, writes = self._codec.load, await thread.writes(key)
         payloads = await thread.payloads([*stored.values.values(), *(w.value for w in writes)])
-        values = map(load, payloads)
+        values = iter(payloads)
         checkpoint = load(stored.body) | {
             "channel_versions": dict(stored.versions),
-            "channel_values": {channel: next(values) for channel in stored.values},
+            "channel_values": {channel: load(next(values), channel) for channel in stored.values},
         }
         return base.CheckpointTuple(
             self.config_of(key),
             cast(base.Checkpoint, checkpoint),
             load(stored.metadata),
             self.config_of((key[0], stored.parent)) if stored.parent else None,
-            [(write.task, write.channel, next(values)) for write in writes],
+            [(write.task, write.channel, load(next(values))) for write in writes],
         )
 
     async def _store(self, write: QueuedWrite) -> None:

@@ -5,6 +5,7 @@ hints: a copy or a rewrite drops them, a reader then scans, and the next writer 
 """
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ from chatkeep.store._engine.format import (
     DIRECTORY,
     OWN_KINDS,
     RECORD,
+    Meta,
     Slot,
     merged,
     remembers,
@@ -82,6 +84,17 @@ def _has_hints(state: State) -> bool:
     return bool(meta.directory or meta.recent_records or not meta.records)
 
 
+def _goes_on_from(earlier: Directory, meta: Meta) -> bool:
+    """Whether records have only been added since."""
+    if not (earlier.stamp and earlier.frames == meta.directory and remembers(meta, earlier.stamp)):
+        return False
+    if meta.directory:
+        return True
+    # Removing every record leaves no directory either, and the next records start further on.
+    oldest = [location.first for location in islice(earlier.locations.values(), 1)]
+    return oldest == [first for first, _ in meta.recent_records[:1]]
+
+
 def _location_of(slot: Slot) -> Location:
     return Location(slot.first, slot.end, slot.stamp)
 
@@ -106,17 +119,19 @@ class DirectoryReader:
         for earlier in known:
             if earlier.stamp == stamp:
                 return earlier
-            goes_on = earlier.stamp and earlier.frames == meta.directory
-            if base is None and goes_on and remembers(meta, earlier.stamp):
+            if base is None and _goes_on_from(earlier, meta):
                 base = earlier
         if not _has_hints(state):
             return Directory(stamp, None, state.end, await self._scan(), {})
-        base = base or await self._stored()
-        locations, recent = dict(base.locations), dict(base.recent)
-        unread = [
-            (max(low, base.end), high) for low, high in meta.recent_records if high > base.end
-        ]
-        for record in await self._read(unread, _WIDEST_GAP):
+        spans = list(meta.recent_records)
+        if base:
+            spans = [(max(low, base.end), high) for low, high in spans if high > base.end]
+        elif meta.directory:
+            spans.append(meta.directory)
+        records = await self._read(spans, _WIDEST_GAP)
+        locations = dict(base.locations) if base else self._listed(records)
+        recent = dict(base.recent) if base else {}
+        for record in records:
             if named := self._named(record):
                 locations[named[0]], recent[named[0]] = _location_of(record[0]), named[1]
         return Directory(stamp, meta.directory, state.end, locations, recent)
@@ -130,12 +145,12 @@ class DirectoryReader:
             raise await records_missing(self._engine, self._key, self._state)
         return data
 
-    async def _stored(self) -> Directory:
-        if (frames := self._state.meta.directory) is None:
-            return _EMPTY
-        [(slot, data)] = await self._read([frames])
-        locations = self._engine.codec.decode(slot.serializer, data, _locations_in)
-        return Directory("", frames, frames[1], locations, {})
+    def _listed(self, records: list[Record]) -> dict[str, Location]:
+        """What the stored directory lists, if there is one. It is the first of the records."""
+        if self._state.meta.directory is None:
+            return {}
+        slot, data = records[0]
+        return self._engine.codec.decode(slot.serializer, data, _locations_in)
 
     async def _scan(self) -> dict[str, Location]:
         engine, state = self._engine, self._state
@@ -186,17 +201,39 @@ def write_records(
     for name in removed:
         draft.drop_span(RECORD, locations.pop(name)[:2])
     has_removed = len(locations) < len(before.locations)
-    slots = [draft.write(RECORD, {"name": name, "data": data}) for name, data in added.items()]
-    locations.update(zip(added, map(_location_of, slots), strict=True))
-    recent, end = before.recent | added, slots[-1].end if slots else draft.base.end
-    if _has_hints(draft.base) and not has_removed and not _is_directory_due(recent, len(locations)):
-        meta.recent_records = tuple(spans_of(slots, meta.recent_records))
-        return Directory(draft.stamp, meta.directory, end, locations, recent)
-    draft.drop_directory()
-    if locations:
-        slot = draft.write(DIRECTORY, {"names": [[n, list(at)] for n, at in locations.items()]})
-        meta.directory, end = (slot.first, slot.end), slot.end
-    return Directory(draft.stamp, meta.directory, end, locations, {})
+    recent, end = before.recent | added, draft.base.end
+    names = len(locations) + len(added)
+    if has_removed or not _has_hints(draft.base) or _is_directory_due(recent, names):
+        draft.drop_directory()
+        recent = _last_few(added)
+        _write(draft, {name: data for name, data in added.items() if name not in recent}, locations)
+        if names:
+            listed = [[name, list(location)] for name, location in locations.items()]
+            slot = draft.write(DIRECTORY, {"names": listed})
+            meta.directory, end = (slot.first, slot.end), slot.end
+        added = recent
+    if slots := _write(draft, added, locations):
+        meta.recent_records, end = tuple(spans_of(slots, meta.recent_records)), slots[-1].end
+    return Directory(draft.stamp, meta.directory, end, locations, recent)
+
+
+def _write(draft: Draft, records: dict[str, bytes], locations: dict[str, Location]) -> list[Slot]:
+    slots = []
+    for name, data in records.items():
+        slots.append(slot := draft.write(RECORD, {"name": name, "data": data}))
+        locations[name] = _location_of(slot)
+    return slots
+
+
+def _last_few(added: dict[str, bytes]) -> dict[str, bytes]:
+    """The records that follow a new directory, so that a cold reader gets them along with it."""
+    last, size = list[tuple[str, bytes]](), 0
+    for name, data in reversed(added.items()):
+        size += len(data)
+        if size > _RECENT_BYTES // 2 or len(last) == _RECENT_RECORDS // 2:
+            break
+        last.append((name, data))
+    return dict(reversed(last))
 
 
 def _is_directory_due(recent: dict[str, bytes], names: int) -> bool:

@@ -197,10 +197,10 @@ _PLAIN, _COMPRESSED = b"m", b"z"
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def encode(content: Part | Index, *, compress: bool) -> bytes:
-    """The bytes of a record."""
+def encode(content: Part | Index, *, compress: bool) -> tuple[bytes, int]:
+    """The bytes of a record, and its size when not compressed."""
     data = _encode(content)
-    return _COMPRESSED + zlib.compress(data) if compress else _PLAIN + data
+    return _COMPRESSED + zlib.compress(data) if compress else _PLAIN + data, len(data)
 
 
 def decode(data: bytes, kind: type[T]) -> tuple[T, int]:

@@ -14,6 +14,7 @@ from chatkeep.store.checkpoints.layout import (
     PREFIX,
     Index,
     Key,
+    PackSummary,
     Part,
     Ref,
     Value,
@@ -30,6 +31,8 @@ from chatkeep.store.checkpoints.retention import retained
 _ENTRY_BYTES_PER_PACK = 1024 * 1024
 _BYTES_PER_PIECE = 16
 _PACKS_GATHERED = 3
+# Up to this size a pool is one pack, which comes with the index in a cold process's first read.
+_SHORT_POOL_BYTES = 64 * 1024
 
 
 async def pack(thread: Thread, step: Part) -> None:
@@ -49,18 +52,28 @@ async def _gather_small_packs(thread: Thread, packs: dict[str, Part | None], rec
 
     So a long list is fetched in a few reads, and each item is written again only a few times.
     """
-    for pool, gathered in _item_counts(recent).items():
-        earlier = [s for s in thread.cache.index.packs if pool in s.pools]
-        while len(newest := earlier[-_PACKS_GATHERED:]) == _PACKS_GATHERED:
-            counts = [stop - start for start, stop in (summary.pools[pool] for summary in newest)]
-            size = sum(summary.size for summary in newest)
-            if counts[0] > _PACKS_GATHERED * gathered or size > _ENTRY_BYTES_PER_PACK // 2:
-                break
-            for summary, part in zip(newest, await thread.packs(newest), strict=True):
-                recent.entries |= (packs[summary.name] or part).entries
-                packs[summary.name] = Part()
-            gathered += sum(counts)
-            del earlier[-_PACKS_GATHERED:]
+    for pool, count in _item_counts(recent).items():
+        gathered = _due_for_gathering(thread.cache.index, pool, count)
+        for summary, part in zip(gathered, await thread.packs(gathered), strict=True):
+            recent.entries |= (packs[summary.name] or part).entries
+            packs[summary.name] = Part()
+
+
+def _due_for_gathering(index: Index, pool: str, count: int) -> list[PackSummary]:
+    """The pool's packs that should be written again with its `count` new entries."""
+    earlier = [summary for summary in index.packs if pool in summary.pools]
+    if sum(summary.size for summary in earlier) <= _SHORT_POOL_BYTES:
+        return earlier
+    due: list[PackSummary] = []
+    while len(newest := earlier[-_PACKS_GATHERED:]) == _PACKS_GATHERED:
+        counts = [stop - start for start, stop in (summary.pools[pool] for summary in newest)]
+        size = sum(summary.size for summary in newest)
+        if counts[0] > _PACKS_GATHERED * count or size > _ENTRY_BYTES_PER_PACK // 2:
+            break
+        due += newest
+        count += sum(counts)
+        del earlier[-_PACKS_GATHERED:]
+    return due
 
 
 def _item_counts(part: Part) -> Counter[str]:
@@ -116,7 +129,7 @@ def _store(thread: Thread, packs: dict[str, Part | None], recent: Part, erase: b
     records, cache = thread.records, thread.cache
     summaries = {summary.name: summary for summary in cache.index.packs}
     new = dict(enumerate(_divided(recent), cache.index.next_pack))
-    for name in (INDEX, *(name for name, _ in cache.step_versions)):
+    for name in (INDEX, *cache.step_names):
         records.remove(name, erase=erase)
     for name, part in (packs | {f"{PACK}{number}": part for number, part in new.items()}).items():
         if part is None:
@@ -124,14 +137,14 @@ def _store(thread: Thread, packs: dict[str, Part | None], recent: Part, erase: b
         records.remove(name, erase=erase)
         if part.checkpoints or part.writes or part.transcripts or part.entries:
             # Every cold read takes a list's items, which would cost it more to decompress.
-            data = encode(part, compress=not _item_counts(part))
+            data, _ = encode(part, compress=not _item_counts(part))
             records.put(name, data)
             summaries[name] = summary_of(name, part, len(data))
         else:
             summaries.pop(name, None)
     next_pack = cache.index.next_pack + len(new)
     index = Index(list(summaries.values()), next_pack, recent.ends, recent.keep or 0)
-    records.put(INDEX, encode(index, compress=True))
+    records.put(INDEX, encode(index, compress=True)[0])
 
 
 def _divided(recent: Part) -> Iterator[Part]:

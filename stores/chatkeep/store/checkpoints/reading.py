@@ -1,19 +1,16 @@
 """Reading a thread, fetching only the records that a question needs and this process lacks."""
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Sequence
-
-import msgspec
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from chatkeep.errors import CorruptDataError
+from chatkeep.store.checkpoints.cache import ThreadCache, refreshed, weight_of
 from chatkeep.store.checkpoints.layout import (
     CHUNKS,
-    INDEX,
     ROOT,
-    STEP,
     Blob,
     Checkpoint,
-    Index,
     Key,
     PackSummary,
     Part,
@@ -23,7 +20,6 @@ from chatkeep.store.checkpoints.layout import (
     Transcript,
     Value,
     Write,
-    combined,
     decode,
     large_chunks_among,
     mark_of,
@@ -33,92 +29,15 @@ from chatkeep.store.checkpoints.retention import newest_checkpoints
 from chatkeep.store.record_set import RecordSet
 
 # High estimates of what Python's objects add to the bytes that they hold.
-_BYTES_PER_ENTRY = 700
-_BYTES_PER_CHECKPOINT = 3000
 _BYTES_PER_BLOB = 300
 _BYTES_PER_POINTER = 8
 
-_Versions = list[tuple[str, Hashable]]
-
-
-class ThreadCache(msgspec.Struct):
-    """What has been decoded of one state of a thread. Readers of that state only add to it."""
-
-    index_version: Hashable = None
-    index: Index = msgspec.field(default_factory=Index)
-    step_versions: _Versions = []
-    steps: list[Part] = []
-    step_bytes: int = 0
-    recent: Part = msgspec.field(default_factory=Part)  # all the steps together
-    packs: dict[Hashable, tuple[Part, int]] = {}  # by version, with their weights
-    entries: dict[Ref, Value] = {}
-    blobs: dict[Ref, Blob] = {}
-    refs: dict[Blob, Ref] = {}
-    runs: dict[Ref, list[Blob]] = {}  # by the first entry, as many as have been asked for
-    weight: int = 0
-
-    def learn(self, entries: dict[Ref, Value]) -> None:
-        """Take in entries. A chunk names no others, so it can be read and recognised at once."""
-        for ref, value in entries.items():
-            if ref[0] == CHUNKS and isinstance(data := value.pieces[0], bytes):
-                self.refs["", data] = ref
-                self.blobs[ref] = "", data
-        self.entries |= entries
-
-
-def _weight_of(part: Part, size: int) -> int:
-    rows = len(part.checkpoints) + len(part.writes) + len(part.transcripts)
-    return 4 * size + _BYTES_PER_ENTRY * len(part.entries) + _BYTES_PER_CHECKPOINT * rows
+_WRITE_ORDER = attrgetter("path", "task", "index")
 
 
 async def open_thread(records: RecordSet, cache: ThreadCache | None = None) -> "Thread":
     """The thread that the records hold. `cache` is that of any earlier state."""
-    versions = records.versions
-    steps = [item for item in versions.items() if item[0].startswith(STEP)]
-    cache = cache or ThreadCache()
-    known = len(cache.step_versions)
-    if cache.index_version != versions.get(INDEX) or cache.step_versions != steps[:known]:
-        cache, known = await _from_index(records, cache), 0
-    if new := steps[known:]:
-        cache = _with_steps(cache, new, await records.get_all([name for name, _ in new]))
-    return Thread(records, cache)
-
-
-async def _from_index(records: RecordSet, earlier: ThreadCache) -> ThreadCache:
-    """Start afresh, since entries may have gone. Packs never change, so they are kept."""
-    data = await records.get(INDEX)
-    index, size = (Index(), 0) if data is None else decode(data, Index)
-    versions = [records.versions.get(pack.name) for pack in index.packs]
-    packs = {version: earlier.packs[version] for version in versions if version in earlier.packs}
-    weight = 10 * size + sum(weight for _, weight in packs.values())
-    recent = Part(ends=index.ends, keep=index.keep)
-    version = records.versions.get(INDEX)
-    return ThreadCache(version, index, recent=recent, packs=packs, weight=weight)
-
-
-def _with_steps(cache: ThreadCache, versions: _Versions, data: list[bytes]) -> ThreadCache:
-    decoded = [decode(step, Part) for step in data]
-    steps = [step for step, _ in decoded]
-    # Another thread may be filling these, and does so in the opposite order.
-    runs = cache.runs.copy()
-    entries, blobs, refs = cache.entries.copy(), cache.blobs.copy(), cache.refs.copy()
-    later = ThreadCache(
-        cache.index_version,
-        cache.index,
-        cache.step_versions + versions,
-        cache.steps + steps,
-        cache.step_bytes + sum(size for _, size in decoded),
-        combined([cache.recent, *steps]),
-        cache.packs.copy(),
-        entries,
-        blobs,
-        refs,
-        runs,
-        cache.weight + sum(_weight_of(*step) for step in decoded),
-    )
-    for step in steps:
-        later.learn(step.entries)
-    return later
+    return Thread(records, await refreshed(records, cache))
 
 
 class Thread:
@@ -127,6 +46,7 @@ class Thread:
     def __init__(self, records: RecordSet, cache: ThreadCache) -> None:
         self.records = records
         self.cache = cache
+        self._contents = cache.contents
 
     async def newest(self, namespace: str) -> tuple[Key, Checkpoint] | None:
         """The checkpoint with the greatest id."""
@@ -136,7 +56,8 @@ class Thread:
             return [key[1] for key, row in rows if key[0] == namespace and not row.hidden]
 
         best = max(ids_in(self.cache.recent), default="")
-        for summary in sorted(self._marked(namespace), key=lambda s: s.highest_id, reverse=True):
+        marked = self._marked(namespace) if best < self.cache.highest_packed_id else []
+        for summary in sorted(marked, key=lambda s: s.highest_id, reverse=True):
             if summary.highest_id > best:
                 best = max([best, *ids_in(*await self.packs([summary]))])
         key = namespace, best
@@ -190,7 +111,7 @@ class Thread:
         """A checkpoint's pending writes, in the order in which a graph applies them."""
         parts = [*await self._packs_around(key), self.cache.recent]
         last = {(w.task, w.index): w for part in parts for w in part.writes.get(key, ())}
-        return sorted(last.values(), key=lambda write: (write.path, write.task, write.index))
+        return sorted(last.values(), key=_WRITE_ORDER)
 
     async def transcript(self, key: Key) -> Transcript | None:
         """A transcript at its greatest length."""
@@ -209,73 +130,83 @@ class Thread:
 
     def items_in(self, value: Value) -> list[Blob]:
         """The entries that a resolved value names."""
+        runs, blobs = self._contents.runs, self._contents.blobs
         items: list[Blob] = []
         for piece in value.pieces:
             if isinstance(piece, Run):
                 pool, start, stop = piece
-                known = self.cache.runs[pool, start][: stop - start]
+                items += (known := runs[pool, start][: stop - start])
                 # Another thread may have put a shorter list in its place.
-                items += known + [
-                    self.cache.blobs[pool, n] for n in range(start + len(known), stop)
-                ]
+                items += [blobs[pool, n] for n in range(start + len(known), stop)]
         return items
+
+    def find(self, blob: Blob) -> Ref | None:
+        """The entry that holds these bytes, if it has been read."""
+        ref = self._contents.refs.get(blob)
+        return ref if ref and ref[1] < self.cache.recent.ends.get(ref[0], 0) else None
 
     async def resolve(self, values: Iterable[Value]) -> None:
         """Put together the entries that the values name, to be read and recognised."""
-        runs, blobs = self.cache.runs, self.cache.blobs
-        growing: list[tuple[Ref, list[Blob], list[Ref]]] = []
-        for run in sorted(
-            {run for value in values for run in value.pieces if isinstance(run, Run)}
-        ):
-            known = runs.get(run[:2], [])
-            if rest := [(run.pool, n) for n in range(run.start + len(known), run.stop)]:
-                growing.append((run[:2], known, rest))
-        await self._put_together({ref for *_, rest in growing for ref in rest if ref not in blobs})
-        for start, known, rest in growing:
-            runs[start] = known + [blobs[ref] for ref in rest]
-            self.cache.weight += _BYTES_PER_BLOB + _BYTES_PER_POINTER * len(rest)
+        runs, blobs = self._contents.runs, self._contents.blobs
+        growing: dict[Ref, tuple[list[Blob], list[Ref]]] = {}
+        # In order, so that the longest of the runs with one start is what stays.
+        for pool, start, stop in sorted({p for v in values for p in v.pieces if type(p) is Run}):
+            known = runs.get((pool, start), [])
+            if start + len(known) < stop:
+                growing[pool, start] = known, [(pool, n) for n in range(start + len(known), stop)]
+        if unread := [ref for _, rest in growing.values() for ref in rest if ref not in blobs]:
+            await self.put_together(unread)
+        for first, (known, rest) in growing.items():
+            runs[first] = known + [blobs[ref] for ref in rest]
+            self._contents.weight += _BYTES_PER_BLOB + _BYTES_PER_POINTER * len(rest)
 
-    async def _put_together(self, refs: set[Ref]) -> None:
-        cache = self.cache
+    async def put_together(self, refs: list[Ref]) -> None:
+        """Make the blobs of these entries."""
+        contents = self._contents
         await self._fetch(refs)
-        items = [ref for ref in refs if ref[0] != CHUNKS]
+        items = [ref for ref in dict.fromkeys(refs) if ref[0] != CHUNKS]
+        values = [contents.entries[ref] for ref in items]
         try:
-            blobs = [self._joined(cache.entries[ref]) for ref in items]
+            blobs = list(map(self._joined, values))
         except KeyError:  # a chunk that is large, or was not packed with its item
-            await self._fetch(refs_in(cache.entries[ref] for ref in items))
-            blobs = [self._joined(cache.entries[ref]) for ref in items]
-        cache.refs.update(zip(blobs, items, strict=True))
-        cache.blobs.update(zip(items, blobs, strict=True))
-        cache.weight += sum(_BYTES_PER_BLOB + len(data) for _, data in blobs)
+            await self._fetch(refs_in(values))
+            blobs = list(map(self._joined, values))
+        contents.refs.update(zip(blobs, items, strict=True))
+        contents.blobs.update(zip(items, blobs, strict=True))
+        contents.weight += sum(_BYTES_PER_BLOB + len(data) for _, data in blobs)
 
     async def packs(self, summaries: Sequence[PackSummary]) -> list[Part]:
         """The contents of these packs."""
-        cache, versions = self.cache, self.records.versions
+        contents, versions = self._contents, self.records.versions
         if any(summary.name not in versions for summary in summaries):
             raise CorruptDataError("a record of a thread's checkpoints is missing")
-        if names := [s.name for s in summaries if versions[s.name] not in cache.packs]:
+        if names := [s.name for s in summaries if versions[s.name] not in contents.packs]:
             for name, data in zip(names, await self.records.get_all(names), strict=True):
                 part, size = decode(data, Part)
-                cache.packs[versions[name]] = part, _weight_of(part, size)
-                cache.weight += _weight_of(part, size)
-        return [cache.packs[versions[summary.name]][0] for summary in summaries]
+                contents.packs[versions[name]] = part, weight_of(part, size)
+                contents.weight += weight_of(part, size)
+        return [contents.packs[versions[summary.name]][0] for summary in summaries]
 
-    async def learn_packs(self, summaries: Sequence[PackSummary]) -> None:
+    async def learn_packs(self, summaries: Iterable[PackSummary]) -> None:
         """Take in the entries of these packs."""
-        for part in await self.packs(summaries):
-            if not part.entries.keys() <= self.cache.entries.keys():
-                self.cache.learn(part.entries)
+        contents = self._contents
+        if new := [summary for summary in summaries if summary.name not in contents.learned_packs]:
+            for summary, part in zip(new, await self.packs(new), strict=True):
+                contents.learn(part.entries)
+                contents.learned_packs.add(summary.name)
 
     def _marked(self, name: str) -> list[PackSummary]:
         mark = mark_of(name)
         return [summary for summary in self.cache.index.packs if mark in summary.marks]
 
     async def _packs_around(self, key: Key) -> list[Part]:
+        if key[1] > self.cache.highest_packed_id:
+            return []
         summaries = self._marked(key[0])
         return await self.packs([s for s in summaries if s.lowest_id <= key[1] <= s.highest_id])
 
     def _joined(self, value: Value) -> Blob:
-        blobs = self.cache.blobs
+        blobs = self._contents.blobs
         data: list[bytes] = []
         for piece in value.pieces:
             if isinstance(piece, bytes):
@@ -287,13 +218,13 @@ class Thread:
         return value.type or "", b"".join(data)
 
     async def _fetch(self, refs: Iterable[Ref]) -> None:
-        entries = self.cache.entries
+        entries = self._contents.entries
         if not (missing := set(refs).difference(entries)):
             return
         large = {r: n for r, n in large_chunks_among(self.records.versions).items() if r in missing}
         for ref, data in zip(large, await self.records.get_all([*large.values()]), strict=True):
-            self.cache.learn({ref: Value("", [data])})
-            self.cache.weight += len(data)
+            self._contents.learn({ref: Value("", [data])})
+            self._contents.weight += len(data)
         if wanted := sorted(missing.difference(entries)):
             await self.learn_packs([s for s in self.cache.index.packs if _may_hold(s, wanted)])
         if missing.difference(entries):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from chatkeep.store.checkpoints import packing
+from chatkeep.store.checkpoints.cache import DecodedStep
 from chatkeep.store.checkpoints.layout import (
     CHUNKS,
     LARGE_CHUNK,
@@ -93,15 +94,17 @@ class Step:
         thread, part = self.thread, self.part
         if not (part.checkpoints or part.writes):
             return
-        data, steps = encode(part, compress=True), len(thread.cache.steps)
-        size = thread.cache.step_bytes + len(data)
-        fullness = max(steps / _STEPS_PER_PACK, size / _STEP_BYTES_PER_PACK)
+        (data, size), steps = encode(part, compress=True), len(thread.cache.steps)
+        step_bytes = thread.cache.step_bytes + len(data)
+        fullness = max(steps / _STEPS_PER_PACK, step_bytes / _STEP_BYTES_PER_PACK)
         # Checkpoints that one bound has hidden must not come back under another.
         is_bound_changed = part.keep is not None and bool(thread.cache.recent.keep)
         if is_bound_changed or fullness >= 2 or (fullness >= 1 and self._is_at_rest()):
             await packing.pack(thread, part)
         else:
             thread.records.put(f"{STEP}{steps}", data)
+            items = {blob: ref for blob, ref in self._new_refs.items() if ref[0] != CHUNKS}
+            thread.cache.contents.sent = {data: DecodedStep(part, size, items)}
 
     def _is_at_rest(self) -> bool:
         """Whether all that has been written is in a checkpoint, and so can be packed by pool."""
@@ -114,6 +117,8 @@ class Step:
         thread = self.thread
         if key in self._recognised:
             return
+        if not self._recognised:
+            await self._recognise_latest()
         self._recognised.add(key)
         values = [write.value for write in await thread.writes(key)]
         checkpoint = await thread.checkpoint(key)
@@ -122,15 +127,18 @@ class Step:
                 checkpoint = newest[1]
         if checkpoint:
             values += checkpoint.values.values()
-        steps = thread.cache.steps[-_OVERLAPPING_STEPS:]
-        if unread := [
-            ref for step in steps for ref in step.entries if ref not in thread.cache.blobs
-        ]:
-            values.append(Value(None, runs_of(unread)))
-        if len(thread.cache.steps) < _STEPS_NEAR_A_PACK:
-            newest_packs = takewhile(lambda pack: not pack.marks, thread.cache.index.packs[::-1])
-            await thread.learn_packs(list(newest_packs))
         await thread.resolve(values)
+
+    async def _recognise_latest(self) -> None:
+        """Learn the entries that were stored last, whichever checkpoint they belong to."""
+        thread, steps = self.thread, self.thread.cache.steps
+        known = thread.cache.contents.blobs
+        if len(steps) < _STEPS_NEAR_A_PACK:
+            packs = reversed(thread.cache.index.packs)
+            await thread.learn_packs(takewhile(lambda pack: not pack.marks, packs))
+        latest = steps[-_OVERLAPPING_STEPS:]
+        if unread := [ref for step in latest for ref in step.entries if ref not in known]:
+            await thread.put_together(unread)
 
     def extended(self, value: Value, blobs: Sequence[Blob], pool: str) -> Value:
         """A list with more items, which are added to `pool` if they are new."""
@@ -160,7 +168,7 @@ class Step:
         return Value(blob[0], self._pieces(blob, shares_items=True))
 
     def _find(self, blob: Blob) -> Ref | None:
-        return self.thread.cache.refs.get(blob) or self._new_refs.get(blob)
+        return self.thread.find(blob) or self._new_refs.get(blob)
 
     def _add(self, blob: Blob, pool: str) -> Ref:
         number = self.part.ends.get(pool) or self.thread.cache.recent.ends.get(pool, 0)
@@ -231,9 +239,9 @@ class Step:
 def _with_runs_joined(pieces: Iterable[bytes | Run]) -> _Pieces:
     joined: _Pieces = []
     for piece in pieces:
-        match joined[-1:], piece:
-            case [Run(pool, start, stop)], Run() as run if (run.pool, run.start) == (pool, stop):
-                joined[-1] = Run(pool, start, run.stop)
-            case _:
-                joined.append(piece)
+        last = joined[-1] if joined else None
+        if type(piece) is Run and type(last) is Run and (last.pool, last.stop) == piece[:2]:
+            joined[-1] = Run(last.pool, last.start, piece.stop)
+        else:
+            joined.append(piece)
     return joined

@@ -1,0 +1,152 @@
+"""What a process has decoded of a thread, brought up to date at the cost of what is new."""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from chatkeep.store.checkpoints.layout import (
+    CHUNKS,
+    INDEX,
+    STEP,
+    Blob,
+    Index,
+    Part,
+    Ref,
+    Value,
+    combined,
+    decode,
+)
+from chatkeep.store.record_set import RecordSet
+
+# High estimates of what Python's objects add to the bytes that they hold.
+_BYTES_PER_ENTRY = 700
+_BYTES_PER_CHECKPOINT = 3000
+
+
+class DecodedStep(NamedTuple):
+    """A step, with its size when not compressed, and any of its entries that are put together."""
+
+    part: Part
+    size: int
+    refs: dict[Blob, Ref]
+
+
+class Contents(msgspec.Struct):
+    """What has been read under one index. It only grows, so all the states that follow share it.
+
+    It may therefore hold entries that an earlier state does not have yet.
+    """
+
+    packs: dict[Hashable, tuple[Part, int]] = {}  # by version, with their weights
+    learned_packs: set[str] = set()
+    step_versions: dict[str, Hashable] = {}
+    entries: dict[Ref, Value] = {}
+    blobs: dict[Ref, Blob] = {}
+    refs: dict[Blob, Ref] = {}
+    runs: dict[Ref, list[Blob]] = {}  # by the first entry, as many as have been asked for
+    #: The step that this process last sent, by its bytes, which then need no decoding.
+    sent: dict[bytes, DecodedStep] = {}
+    weight: int = 0
+
+    def learn(self, entries: dict[Ref, Value]) -> None:
+        """Take in entries. A chunk names no others, so it can be read and recognised at once."""
+        refs, blobs = self.refs, self.blobs
+        for ref, value in entries.items():
+            if ref[0] == CHUNKS and isinstance(data := value.pieces[0], bytes):
+                blobs[ref] = blob = "", data
+                refs[blob] = ref
+        self.entries |= entries
+
+
+class ThreadCache(msgspec.Struct, frozen=True):
+    """One state of a thread: its index, and the steps since."""
+
+    index_version: Hashable
+    index: Index
+    highest_packed_id: str
+    contents: Contents
+    recent: Part  # all the steps together
+    step_names: list[str] = []
+    steps: list[Part] = []
+    step_bytes: int = 0
+    step_weight: int = 0
+
+    @property
+    def weight(self) -> int:
+        """A high estimate of the bytes that this takes in memory."""
+        return self.step_weight + self.contents.weight
+
+
+def weight_of(part: Part, size: int) -> int:
+    """A high estimate of the bytes that a step or pack takes in memory."""
+    rows = len(part.checkpoints) + len(part.writes) + len(part.transcripts)
+    return 4 * size + _BYTES_PER_ENTRY * len(part.entries) + _BYTES_PER_CHECKPOINT * rows
+
+
+async def refreshed(records: RecordSet, cache: ThreadCache | None) -> ThreadCache:
+    """The state that the records hold. `cache` is that of any other state."""
+    versions = records.versions
+    if cache is None or (names := _steps_after(cache, versions)) is None:
+        cache = await _from_index(records, cache)
+        names = [name for name in versions if name.startswith(STEP)]
+        cache.contents.step_versions |= {name: versions[name] for name in names}
+    return _with_steps(cache, names, await records.get_all(names)) if names else cache
+
+
+def _steps_after(cache: ThreadCache, versions: Mapping[str, Hashable]) -> list[str] | None:
+    """The names of the steps that follow the cached state, or None if the records do not."""
+    shared = cache.contents.step_versions
+    if cache.index_version != versions.get(INDEX):
+        return None
+    if any(shared[name] != versions.get(name) for name in cache.step_names[-1:]):
+        return None
+    names = list[str]()
+    while (name := f"{STEP}{len(cache.steps) + len(names)}") in versions:
+        # After a failover, another step may have the name of one that was lost.
+        if shared.setdefault(name, versions[name]) != versions[name]:
+            return None
+        names.append(name)
+    return names
+
+
+async def _from_index(records: RecordSet, earlier: ThreadCache | None) -> ThreadCache:
+    """Start afresh, since entries may have gone. Packs never change, so they are kept."""
+    data = await records.get(INDEX)
+    index, size = (Index(), 0) if data is None else decode(data, Index)
+    known = earlier.contents.packs if earlier else {}
+    versions = [records.versions.get(pack.name) for pack in index.packs]
+    packs = {version: known[version] for version in versions if version in known}
+    weight = 10 * size + sum(weight for _, weight in packs.values())
+    return ThreadCache(
+        records.versions.get(INDEX),
+        index,
+        max((pack.highest_id for pack in index.packs), default=""),
+        Contents(packs=packs, weight=weight),
+        Part(ends=index.ends, keep=index.keep),
+    )
+
+
+def _with_steps(cache: ThreadCache, names: list[str], encoded: list[bytes]) -> ThreadCache:
+    contents, steps = cache.contents, list[Part]()
+    step_bytes, step_weight = cache.step_bytes, cache.step_weight
+    for data in encoded:
+        part, size, refs = contents.sent.pop(data, None) or (*decode(data, Part), {})
+        contents.learn(part.entries)
+        for blob, ref in refs.items():
+            contents.refs[blob], contents.blobs[ref] = ref, blob
+            contents.weight += len(blob[1])
+        steps.append(part)
+        step_bytes += size
+        step_weight += weight_of(part, size)
+    return ThreadCache(
+        cache.index_version,
+        cache.index,
+        cache.highest_packed_id,
+        contents,
+        combined([cache.recent, *steps]),
+        cache.step_names + names,
+        cache.steps + steps,
+        step_bytes,
+        step_weight,
+    )
