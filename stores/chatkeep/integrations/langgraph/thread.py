@@ -231,7 +231,7 @@ class StoredThread:
         values = iter(payloads)
         checkpoint = load(stored.body) | {
             "channel_versions": dict(stored.versions),
-            "channel_values": {channel: load(next(values), channel) for channel in stored.values},
+            "channel_values": {c: self._codec.load_channel(c, next(values)) for c in stored.values},
         }
         return base.CheckpointTuple(
             self.config_of(key),

@@ -5,148 +5,58 @@ So each is serialized once, and recognised afterwards by a fingerprint of all th
 may change a message in place, so its identity is never relied on, and every read gives new objects.
 """
 
-from collections import deque
-from collections.abc import Iterable
-from itertools import repeat, takewhile
-from operator import attrgetter
 from typing import Any, NamedTuple
 
-import ormsgpack
-from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
-    ChatMessage,
-    HumanMessage,
-    SystemMessage,
-    ToolMessage,
-)
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from pydantic import BaseModel
 
+from chatkeep.integrations.langgraph.fingerprints import (
+    EMPTY_LIST,
+    Fingerprint,
+    ListFingerprint,
+    copy_from,
+    fingerprint_of,
+)
 from chatkeep.store.checkpoints.layout import Blob, Payload
 
-# A subclass may have state or validators of its own, so it always goes through the serializer.
-_PLAIN_MESSAGES = frozenset((AIMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage))
-# A fingerprint tells 1 from 1.0 and True, and keeps the order of keys. These options refuse all
-# that it could not give back as it was.
-_ONLY_PLAIN_DATA = (
-    ormsgpack.OPT_PASSTHROUGH_DATACLASS
-    | ormsgpack.OPT_PASSTHROUGH_DATETIME
-    | ormsgpack.OPT_PASSTHROUGH_ENUM
-    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
-    | ormsgpack.OPT_PASSTHROUGH_TUPLE
-    | ormsgpack.OPT_PASSTHROUGH_UUID
-)
-_BYTES_PER_MESSAGE = 1000
-_PAIR_HEADER_BYTES = 1
-
-_Fingerprint = tuple[type[BaseMessage], bytes]
-
-# A copy is made as pydantic makes one, by setting the attributes that it documents for a model.
-_new = object.__new__
-_set_fields, _set_extra, _set_fields_set, _set_private = (
-    vars(BaseModel)[name].__set__
-    for name in (
-        "__dict__",
-        "__pydantic_extra__",
-        "__pydantic_fields_set__",
-        "__pydantic_private__",
-    )
-)
+# High estimates of what Python's objects add to the bytes that they hold.
+_BYTES_PER_MESSAGE = 1200
+_BYTES_PER_LISTED_MESSAGE = 600
 
 
-_fields_of, _extra_of = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
-
-
-class _Decoded(NamedTuple):
-    """A plain message as the serializer gave it."""
-
-    kind: type[BaseMessage]
-    data: bytes  # of its fingerprint
-    fields_set: frozenset[str]
-
-
-class _DecodedList(NamedTuple):
-    """Several of those, held so that they are copied or compared all at once."""
+class _ReadList(NamedTuple):
+    """A channel's messages as the serializer gave them."""
 
     blobs: list[Blob]
-    kinds: list[type[BaseMessage]]
-    fields_sets: list[frozenset[str]]
-    data: bytes  # one array of each message's fields and then its extra ones
+    fingerprint: ListFingerprint
 
-    def extended(self, blobs: list[Blob], more: list[_Decoded]) -> "_DecodedList":
-        """This with more messages, whose blobs end `blobs`."""
-        count = len(self.blobs) + len(more)
-        earlier = memoryview(self.data)[len(_array_header(2 * len(self.blobs))) :]
-        later = [message.data[_PAIR_HEADER_BYTES:] for message in more]
-        return _DecodedList(
-            blobs[:count],
-            self.kinds + [message.kind for message in more],
-            self.fields_sets + [message.fields_set for message in more],
-            b"".join([_array_header(2 * count), earlier, *later]),
-        )
-
-    def copies(self) -> list[Any]:
-        """New messages that share nothing that can be changed."""
-        fields = ormsgpack.unpackb(self.data)
-        messages = list(map(_new, self.kinds))
-        _exhaust(map(_set_fields, messages, fields[::2]))
-        _exhaust(map(_set_extra, messages, fields[1::2]))
-        _exhaust(map(_set_fields_set, messages, map(set, self.fields_sets)))
-        _exhaust(map(_set_private, messages, repeat(None)))
-        return messages
-
-    def equals(self, messages: list[Any]) -> bool:
-        """Whether these messages hold exactly the same."""
-        if list(map(type, messages)) != self.kinds:
-            return False
-        fields: list[Any] = [None] * (2 * len(messages))
-        fields[::2], fields[1::2] = map(_fields_of, messages), map(_extra_of, messages)
-        return _packed(fields) == self.data
+    @property
+    def weight(self) -> int:
+        # The blobs are about as large as the fingerprint.
+        return _BYTES_PER_LISTED_MESSAGE * len(self.blobs) + 2 * len(self.fingerprint.data)
 
 
-_NO_MESSAGES = _DecodedList([], [], [], ormsgpack.packb([]))
-
-
-def _array_header(length: int) -> bytes:
-    data = ormsgpack.packb([None] * length)  # each takes one byte
-    return data[: len(data) - length]
-
-
-def _exhaust(calls: Iterable[None]) -> None:
-    deque(calls, 0)
-
-
-def _packed(fields: list[Any]) -> bytes | None:
-    try:
-        return ormsgpack.packb(fields, option=_ONLY_PLAIN_DATA)
-    except ormsgpack.MsgpackEncodeError:
-        return None
-
-
-def _fingerprint(message: Any) -> _Fingerprint | None:
-    if (kind := type(message)) not in _PLAIN_MESSAGES:
-        return None
-    data = _packed([message.__dict__, message.__pydantic_extra__])
-    return None if data is None else (kind, data)
+_NOTHING_READ = _ReadList([], EMPTY_LIST)
 
 
 class ValueCodec:
-    """One thread's use of one serializer. What it remembers is true whatever is stored."""
+    """One thread's use of one serializer. What it remembers is true whatever is stored.
+
+    As a rule a list only grows, so the one that was last read is recognised as a whole. Where that
+    fails, its messages are recognised one by one.
+    """
 
     def __init__(self, serde: SerializerProtocol) -> None:
         self.serde = serde
-        self._weight = 0
-        self._blobs: dict[_Fingerprint, Blob] = {}
-        self._decoded: dict[Blob, _Decoded] = {}
-        self._fields_sets: dict[frozenset[str], frozenset[str]] = {}
-        # By channel, how the list began that was last read. As a rule, a list only grows.
-        self._lists: dict[str, _DecodedList] = {}
+        self._lists: dict[str, _ReadList] = {}  # by channel
+        self._blobs: dict[Fingerprint, Blob] = {}
+        self._decoded: dict[Blob, tuple[Fingerprint, frozenset[str]]] = {}
+        self._message_weight = 0
 
     @property
     def weight(self) -> int:
         """A high estimate of the bytes that this takes in memory."""
-        return self._weight + sum(len(known.data) for known in self._lists.copy().values())
+        return self._message_weight + sum([read.weight for read in self._lists.copy().values()])
 
     def dump(self, value: Any) -> Blob:
         """Serialize a value whole."""
@@ -157,57 +67,65 @@ class ValueCodec:
         """Serialize a channel's value; a list of messages one by one."""
         if not (type(value) is list and value and isinstance(value[0], BaseMessage)):
             return self.dump(value)
-        items, known = value.copy(), self._lists.get(channel)
-        if known and known.equals(items[: len(known.blobs)]):
-            return known.blobs + self.dump_items(items[len(known.blobs) :])
+        items, read = value.copy(), self._lists.get(channel)
+        if read and read.fingerprint.matches(items[: len(read.blobs)]):
+            return read.blobs + self.dump_items(items[len(read.blobs) :])
+        for other in self._lists.copy().values():  # a message may come from another channel
+            self._learn_each_of(other)
         return self.dump_items(items)
 
     def dump_items(self, items: list[Any]) -> list[Blob]:
         """Serialize each item."""
-        return list(map(self._dump_item, items))
+        known: Any = self._blobs.get
+        return [known(fingerprint_of(item)) or self._dump_item(item) for item in items]
 
-    def load(self, payload: Payload, channel: str = "") -> Any:
-        """Make a new object of what was serialized. `channel` is only a hint."""
+    def load(self, payload: Payload) -> Any:
+        """Make a new object of what was serialized."""
         if not isinstance(payload, list):
             return self.serde.loads_typed(payload)
-        known = self._lists.get(channel, _NO_MESSAGES)
-        if payload[: len(known.blobs)] != known.blobs:
-            known = _NO_MESSAGES
-        rest = payload[len(known.blobs) :]
-        items = known.copies() + list(map(self._load_item, rest))
-        more: list[Any] = list(takewhile(bool, map(self._decoded.get, rest)))
-        if more:
-            self._lists[channel] = known.extended(payload, more)
+        items = list(map(self._load_item, payload))
+        self._learn_each(payload, items)
         return items
 
+    def load_channel(self, channel: str, payload: Payload) -> Any:
+        """The same for a channel's value."""
+        if not isinstance(payload, list):
+            return self.load(payload)
+        read = self._lists.get(channel, _NOTHING_READ)
+        if payload[: len(read.blobs)] != read.blobs:
+            self._learn_each_of(read)
+            read = _NOTHING_READ
+        blobs = payload[len(read.blobs) :]
+        added = list(map(self._load_item, blobs))
+        if fingerprint := read.fingerprint.extended(added) if added else read.fingerprint:
+            # These blobs, since the next write is compared with them, and identity is quickest.
+            self._lists[channel] = _ReadList(payload, fingerprint)
+        else:
+            self._learn_each(blobs, added)
+        return read.fingerprint.copies() + added
+
     def _dump_item(self, item: Any) -> Blob:
-        if (before := _fingerprint(item)) and (blob := self._blobs.get(before)):
-            return blob
-        blob = self.dump(item)
+        before, blob = fingerprint_of(item), self.dump(item)
         # The graph runs on meanwhile, and may have changed it.
-        if before and before == _fingerprint(item):
+        if before and before == fingerprint_of(item):
             self._remember(before, blob)
         return blob
 
-    def _remember(self, fingerprint: _Fingerprint, blob: Blob) -> None:
-        self._blobs[fingerprint] = blob
-        self._weight += _BYTES_PER_MESSAGE + len(fingerprint[1]) + len(blob[1])
-
     def _load_item(self, blob: Blob) -> Any:
-        if not (decoded := self._decoded.get(blob)):
-            message = self.serde.loads_typed(blob)
-            if fingerprint := _fingerprint(message):
-                names = frozenset(message.__pydantic_fields_set__)
-                self._decoded[blob] = _Decoded(
-                    *fingerprint, self._fields_sets.setdefault(names, names)
-                )
+        decoded = self._decoded.get(blob)
+        return copy_from(*decoded) if decoded else self.serde.loads_typed(blob)
+
+    def _learn_each_of(self, read: _ReadList) -> None:
+        if not all(map(self._decoded.__contains__, read.blobs)):
+            self._learn_each(read.blobs, read.fingerprint.copies())
+
+    def _learn_each(self, blobs: list[Blob], items: list[Any]) -> None:
+        """Remember what the blobs were decoded to, before anyone can change it."""
+        for blob, item in zip(blobs, items, strict=True):
+            if blob not in self._decoded and (fingerprint := fingerprint_of(item)):
+                self._decoded[blob] = fingerprint, frozenset(item.model_fields_set)
                 self._remember(fingerprint, blob)
-            return message
-        kind, data, fields_set = decoded
-        message = _new(kind)
-        fields, extra = ormsgpack.unpackb(data)
-        _set_fields(message, fields)
-        _set_extra(message, extra)
-        _set_fields_set(message, set(fields_set))
-        _set_private(message, None)
-        return message
+
+    def _remember(self, fingerprint: Fingerprint, blob: Blob) -> None:
+        self._blobs[fingerprint] = blob
+        self._message_weight += _BYTES_PER_MESSAGE + len(fingerprint[1]) + len(blob[1])
