@@ -5,7 +5,6 @@
 
 import asyncio
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from math import ceil
 from typing import Any, cast
 
@@ -68,7 +67,7 @@ class Database:
     async def run(self, command: Document) -> Document:
         """Run any command, and return its reply."""
         if self._worker:
-            return self._worker.call(partial(self._run_blocking, command))
+            return self._worker.call(self._run_blocking, command)
         try:
             # pymongo puts no limit on an asyncio TLS handshake. Its own errors say more, so this
             # timer is a little late.

@@ -6,13 +6,16 @@ good. Handlers run only in the main thread, so that thread has its commands run 
 
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context, copy_context
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+# What to call, which whoever runs or gives up the job takes out; its caller's context; a list for
+# the result and the error; and a lock that is released at the end. None ends the thread.
+_Job = tuple[list[tuple[Callable[[Any], Any], Any]], Context, list[Any], Any]
 
 
 class Worker:
@@ -22,55 +25,39 @@ class Worker:
     """
 
     def __init__(self) -> None:
-        self._jobs: deque[Callable[[], None] | None] = deque()
-        self._asleep = threading.Lock()
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._thread = threading.Thread(
-            target=_serve, args=(self._jobs, self._asleep), name="chatkeep-mongodb", daemon=True
+            target=_serve, args=(self._jobs,), name="chatkeep-mongodb", daemon=True
         )
         self._thread.start()
         #: Ends the thread. Also runs if the worker is dropped, and at exit.
-        self.stop = weakref.finalize(self, _submit, self._jobs, self._asleep, None)
+        self.stop = weakref.finalize(self, self._jobs.put, None)
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call(self, function: Callable[[Any], T], argument: Any) -> T:
         """Call `function` where no signal handler can interrupt it."""
         if threading.current_thread() is not threading.main_thread() or not self.stop.alive:
-            return function()
-        outcome: dict[str, Any] = {}
-        context, unfinished = copy_context(), threading.Lock()
+            return function(argument)
+        unstarted, unfinished = [(function, argument)], threading.Lock()
+        outcome: list[Any] = []
         unfinished.acquire()
-
-        def job() -> None:
-            try:
-                outcome["result"] = context.run(function)
-            except BaseException as error:
-                outcome["error"] = error
-            unfinished.release()
-
         try:
-            _submit(self._jobs, self._asleep, job)
-            while not unfinished.acquire(timeout=1):
-                if not (self._thread.is_alive() or outcome):  # stopped before it saw the job
-                    job()
-        except BaseException:
-            with suppress(ValueError):  # it has started
-                self._jobs.remove(job)
-            raise
-        if "error" in outcome:
-            raise outcome.pop("error")
-        result: T = outcome["result"]
+            self._jobs.put((unstarted, copy_context(), outcome, unfinished))
+            while not unfinished.acquire(True, 1):
+                if unstarted and not self._thread.is_alive():  # stopped before it saw the job
+                    return function(argument)
+        finally:
+            unstarted.clear()
+        if outcome[1] is not None:
+            raise outcome.pop()
+        result: T = outcome[0]
         return result
 
 
-def _submit(jobs: deque[Any], asleep: threading.Lock, job: Callable[[], None] | None) -> None:
-    jobs.append(job)
-    if asleep.locked():
-        asleep.release()
-
-
-def _serve(jobs: deque[Any], asleep: threading.Lock) -> None:
-    while asleep.acquire():
-        with suppress(IndexError):  # no job is left
-            for job in iter(jobs.popleft, None):
-                job()
-                del job  # or it would keep its client alive
-            return
+def _serve(jobs: "SimpleQueue[_Job | None]") -> None:
+    for unstarted, context, outcome, unfinished in iter(jobs.get, None):
+        try:
+            outcome += context.run(*unstarted.pop()), None
+        except BaseException as error:  # or the job was given up, and nobody will look
+            outcome += None, error
+        del context, outcome  # or they would keep a client alive
+        unfinished.release()

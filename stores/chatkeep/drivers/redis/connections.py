@@ -23,9 +23,8 @@ from hiredis import pack_command
 from redis import exceptions
 from redis.backoff import NoBackoff
 
-from chatkeep._concurrency.runtime import run_blocking
 from chatkeep.drivers.clients import awaiter
-from chatkeep.drivers.interrupts import holding
+from chatkeep.drivers.interrupts import LockTimeoutError
 from chatkeep.drivers.redis.address import Address
 
 # No integers: hiredis crashes if a signal handler raises while it formats one.
@@ -108,10 +107,18 @@ class Connections:
     async def run_on(self, node: Any, commands: Sequence[Command]) -> list[Any]:
         """Send commands in one round trip. An error that the server gave is among the replies."""
         request, count = b"".join(map(_pack, commands)), len(commands)
-        if not self._native:
-            slot = next(filterfalse(_is_taken, self._slots), None) or next(self._slot_to_wait_for)
-            name = "the pooled connections"
-            return holding(slot, self._timeout, name, self._run_blocking, node, request, count)
+        if self._native:
+            return await self._run_on_loop(node, request, count)
+        slot = next(filterfalse(_is_taken, self._slots), None) or next(self._slot_to_wait_for)
+        for acquired in map(slot.acquire, (True,), (self._timeout,)):  # see `interrupts`
+            if acquired:
+                try:
+                    return await self._exchange(node, await self._take(node), request, count)
+                finally:
+                    slot.release()
+        raise LockTimeoutError("other threads kept the pooled connections busy")
+
+    async def _run_on_loop(self, node: Any, request: bytes, count: int) -> list[Any]:
         connection, patience = None, self._timeout + len(request) // _BYTES_A_SECOND
         try:
             async with asyncio.timeout(patience) as timer:
@@ -125,9 +132,6 @@ class Connections:
             if connection is None:
                 raise NotSentError("timed out waiting for a connection") from None
             raise exceptions.TimeoutError("timed out waiting for a reply") from None
-
-    def _run_blocking(self, node: Any, request: bytes, count: int) -> list[Any]:
-        return run_blocking(self._exchange(node, run_blocking(self._take(node)), request, count))
 
     def _idle_for(self, node: Any) -> list[Any]:
         return self._idle[""]
@@ -162,7 +166,8 @@ class Connections:
         native = self._native
         replies: list[Any] = []
         try:
-            sent = connection.send_packed_command(_pieces(request), False)
+            pieces = (request,) if len(request) <= _PIECE_BYTES else _pieces(request)
+            sent = connection.send_packed_command(pieces, False)
             if native:
                 await sent
             elif extra := len(request) // _BYTES_A_SECOND:
@@ -241,10 +246,8 @@ class ClusterConnections(Connections):
         return super()._new_connection(node)
 
 
-def _pieces(request: bytes) -> Sequence[bytes | memoryview]:
+def _pieces(request: bytes) -> list[memoryview]:
     """A large request in parts, since a socket's timeout bounds the sending of each whole."""
-    if len(request) <= _PIECE_BYTES:
-        return [request]
     view = memoryview(request)
     return [view[at : at + _PIECE_BYTES] for at in range(0, len(view), _PIECE_BYTES)]
 

@@ -23,6 +23,17 @@ class _StillWritingError(Exception):
         return "a cancelled write to this memory has not ended yet"
 
 
+async def _write_and_tell(
+    method: Callable[..., Coroutine[Any, Any, T]], key: str, what: Any, ended: asyncio.Future[None]
+) -> T:
+    """This wakes the caller a round of the loop sooner than `asyncio.wait` or `shield` would."""
+    try:
+        return await method(key, what)
+    finally:
+        if not ended.done() and not ended.get_loop().is_closed():
+            ended.set_result(None)
+
+
 class CancelSafeDriver(DriverWrapper):
     """The outermost driver of an asyncio store."""
 
@@ -58,7 +69,8 @@ class CancelSafeDriver(DriverWrapper):
             await self.inner.close()
 
     async def _read(self, method: Callable[..., Coroutine[Any, Any, T]], key: str, *args: Any) -> T:
-        await self._wait_for_abandoned(key)
+        if self._abandoned:
+            await self._wait_for_abandoned(key)
         task = asyncio.current_task()
         cancellations = task.cancelling() if task else 0
         result = await method(key, *args)
@@ -68,10 +80,14 @@ class CancelSafeDriver(DriverWrapper):
         return result
 
     async def _write(self, method: Callable[..., Coroutine[Any, Any, T]], key: str, what: Any) -> T:
-        await self._wait_for_abandoned(key)
-        task = asyncio.create_task(method(key, what))
+        if self._abandoned:
+            await self._wait_for_abandoned(key)
+        loop = asyncio.get_running_loop()
+        ended: asyncio.Future[None] = loop.create_future()
+        task = loop.create_task(_write_and_tell(method, key, what, ended))
+        task.add_done_callback(ended.cancel)  # in case the task is cancelled before it starts
         try:
-            await asyncio.wait([task])  # which, if it is cancelled, leaves the task running
+            await ended
         except asyncio.CancelledError:
             self._abandoned[task] = key
             task.add_done_callback(self._forget)
@@ -85,8 +101,6 @@ class CancelSafeDriver(DriverWrapper):
 
     async def _wait_for_abandoned(self, key: str | None) -> None:
         """Wait for the abandoned writes to `key`, or to any key. They may be on another loop."""
-        if not self._abandoned:
-            return
         give_up = monotonic() + self._timeout
         for task, written in self._abandoned.copy().items():
             while key in (written, None) and not task.done() and task.get_loop().is_running():
