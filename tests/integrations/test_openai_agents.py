@@ -220,3 +220,12 @@ async def test_an_encrypted_session_is_pointed_to_the_stores_own_encryption(stor
     with pytest.raises(ConfigError, match="encryption_keys"):
         await Runner.run(agents_agent(), "Hello", session=session)
     assert model.requests == []
+
+
+async def test_items_with_placeholder_ids_are_the_callers_own(store):
+    content = [{"type": "output_text", "text": "Hello", "annotations": []}]
+    reply = {"id": "__fake_id__", "type": "message", "role": "assistant", "content": content}
+    session = ChatkeepSession(store, "ada")
+    await session.add_items([{"role": "user", "content": "Hi"}, reply])
+    (await session.get_items())[1]["content"][0]["annotations"].append("changed")
+    assert (await session.get_items())[1] == reply

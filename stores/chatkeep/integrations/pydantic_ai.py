@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 from chatkeep import ChatkeepError, ConfigError, InvalidInputError, MemoryId, Message, dialects
+from chatkeep.dialects.fields import MalformedError
+from chatkeep.dialects.objects import to_plain
 from chatkeep.integrations.conversation import AnyStore, Conversation, Owner, Policies, opener
 from chatkeep.integrations.matching import (
     after_newest_stored,
@@ -175,7 +177,9 @@ class _AgentRun(Run):
         given = _load(messages[start:])
         if start:
             return given
-        return after_newest_stored(given, [*self.turn.stored, *self._taken], _identity)
+        times = set(map(_time_of, given))
+        known = [m for m in (*self.turn.stored, *self._taken) if _time_of(m) in times]
+        return after_newest_stored(given, known, _identity)
 
     async def _take(self, messages: Sequence[ModelMessage], new: Sequence[Message]) -> None:
         new = without_standing_prompt(new, self.turn.stored)
@@ -193,14 +197,22 @@ class _AgentRun(Run):
         if not (self._newest and self._taken):
             return
         *earlier, old = self._taken
-        as_sent = _load([self._newest])[-1]
-        if as_sent == old or self.is_cleared:
+        if self.is_cleared or _is_as_loaded(self._newest, old):
+            return
+        if (as_sent := _load([self._newest])[-1]) == old:
             return
         if not self.holds_question:
             with suppress(InvalidInputError):  # it has left the memory
                 await self.conversation.memory.replace(old.id, as_sent)
         elif not any(message.tool_results for message in self._taken):
             await self.ask([*earlier, as_sent])
+
+
+def _is_as_loaded(message: ModelMessage, loaded: Message) -> bool:
+    """Whether it surely has not changed, which is quicker to tell than by loading it again."""
+    with suppress(MalformedError):
+        return bool(loaded.native and loaded.native.body == to_plain(message))
+    return False
 
 
 def _load_one(message: ModelMessage) -> Message:
@@ -230,9 +242,15 @@ def _load(messages: Sequence[ModelMessage]) -> list[Message]:
     return list(map(_load_one, apart))
 
 
+def _time_of(message: Message) -> object:
+    """The agent's time for a message, which alone tells most messages apart."""
+    native = message.native
+    return native.body.get("timestamp") if native and native.dialect == _DIALECT else None
+
+
 def _identity(message: Message) -> Hashable:
-    body = message.native.body if message.native else {}
-    if message.dialect != _DIALECT or not body.get("timestamp"):
+    if not (message.native and _time_of(message)):
         return message.id
+    body = message.native.body
     calls = [call.id for call in message.tool_calls] + [r.call_id for r in message.tool_results]
     return message.role, body.get("run_id"), body["timestamp"], *calls

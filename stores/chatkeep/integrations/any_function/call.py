@@ -53,11 +53,12 @@ class Call:
         if (text := self._repeated_text()) is not None:
             return text
         result = self._function.call(**arguments)
-        if inspect.isawaitable(result) or (_is_stream(result) and not isinstance(result, Iterable)):
+        is_stream = _is_stream(result)
+        if inspect.isawaitable(result) or (is_stream and not isinstance(result, Iterable)):
             if inspect.iscoroutine(result):
                 result.close()
             raise ConfigError("the function under remember is async, so write it with async def")
-        if _is_stream(result):
+        if is_stream:
             return self._stream(result)
         self._conversation.run(self._store, result)
         return result
@@ -136,9 +137,12 @@ class Call:
 
 
 def _is_stream(result: object) -> bool:
+    if isinstance(result, (Iterator, AsyncIterable)):
+        return True
+    # A pydantic object can be iterated too, and is slow to say that it lacks an attribute.
+    holder = type(result) if hasattr(result, "model_dump") else result
     # boto3's stream can be iterated and closed, but is no iterator.
-    is_closable = isinstance(result, Iterable) and hasattr(result, "close")
-    return is_closable or isinstance(result, Iterator | AsyncIterable)
+    return isinstance(result, Iterable) and hasattr(holder, "close")
 
 
 def _sync_only(source: Iterable[Any]) -> Iterator[Any]:

@@ -95,8 +95,10 @@ class GraphRun(Run):
         self, question: BaseMessage, replies: Sequence[BaseMessage], saved: set[str | None]
     ) -> bool:
         """If the question is in the window, go on with its turn from where the state is."""
-        window, wanted = self.turn.stored, identity(load(question))
-        at = last_index(window, lambda message: identity(message) == wanted)
+        window = self.turn.stored
+        at = last_index(
+            window, lambda m: graph_id(m) == question.id and identity(m) == identity(load(question))
+        )
         if at is None:
             return False
         turn, in_state = rest_of_turn(window, at), {message.id for message in replies}
@@ -117,7 +119,11 @@ class GraphRun(Run):
         window = self.turn.stored
         # A cached reply comes with the id that it had before, so only the unmarked end is searched.
         start = max((at for at, m in enumerate(window, 1) if graph_id(m) in saved), default=0)
-        new = after_newest_stored(_load_unmarked(messages, saved), window[start:], identity)
+        given = _load_unmarked(messages, saved)
+        ids = set(map(graph_id, given))
+        new = after_newest_stored(
+            given, [m for m in window[start:] if graph_id(m) in ids], identity
+        )
         self.brings_history = any(message.role == "assistant" for message in new)
         await self.ask(without_standing_prompt(new, window))
 

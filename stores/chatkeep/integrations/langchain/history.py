@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from langchain_core.chat_history import BaseChatMessageHistory
 from langchain_core.messages import BaseMessage, HumanMessage, messages_from_dict
-from langchain_core.runnables import ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
 
 from chatkeep import MemoryId
 from chatkeep.integrations.conversation import AnyStore, Conversation, Policies
@@ -51,7 +51,8 @@ class ChatkeepHistory(BaseChatMessageHistory):
         self._reads: list[_Read] = []
 
     def _is_in_chain(self) -> bool:
-        return ensure_config().get("configurable", {}).get("message_history") is self
+        config = var_child_runnable_config.get() or {}
+        return (config.get("configurable") or {}).get("message_history") is self
 
     async def _read(self) -> list[BaseMessage]:
         run = await Run.read(self._conversation)

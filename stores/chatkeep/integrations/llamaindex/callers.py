@@ -8,6 +8,9 @@ AGENT_START = "init_run"
 AGENT_AFTER_TOOLS = "aggregate_tool_results"
 AGENT_STEPS = (AGENT_START, "run_agent_step", "parse_agent_output", AGENT_AFTER_TOOLS)
 
+# Classes and methods that were found to be LlamaIndex's. Any other may yet be defined.
+_KNOWN_CHATS: set[tuple[str, str]] = set()
+
 
 def current_span() -> str:
     """The id of the call that is in progress, or nothing."""
@@ -21,9 +24,13 @@ def current_method() -> str:
 
 def is_engine_calling() -> bool:
     """Whether a chat of LlamaIndex's own is in progress. Those always go on to put their reply."""
-    class_name, method = current_span().rpartition(".")[0], current_method()
-    if method not in _ENGINE_METHODS:
-        return False
+    name = class_name, method = current_span().rpartition(".")[0], current_method()
+    if name not in _KNOWN_CHATS and method in _ENGINE_METHODS and _is_built_in(class_name, method):
+        _KNOWN_CHATS.add(name)
+    return name in _KNOWN_CHATS
+
+
+def _is_built_in(class_name: str, method: str) -> bool:
     kinds: list[type] = [BaseChatEngine]
     for kind in kinds:
         kinds += kind.__subclasses__()

@@ -1,11 +1,12 @@
 """The history that the runner is given for a run, and the SDK's limit on it."""
 
+from copy import deepcopy
 from typing import Any
 
 from agents import SessionSettings
 from agents.models.fake_id import FAKE_RESPONSES_ID
 
-from chatkeep import dialects
+from chatkeep import Message, dialects
 from chatkeep.integrations.run import Run
 
 Item = dict[str, Any]
@@ -23,27 +24,33 @@ class _Settings(SessionSettings):
         return for_input(SessionSettings(limit=self.limit).resolve(override))
 
 
-def for_input(settings: SessionSettings) -> SessionSettings:
+def for_input(settings: SessionSettings | None) -> SessionSettings:
     """The settings, with a limit that can be told from any other."""
     marked = _Settings()
-    marked.limit = None if settings.limit is None else InputLimit(settings.limit)
+    if settings and settings.limit is not None:
+        marked.limit = InputLimit(settings.limit)
     return marked
 
 
 async def history_of(run: Run, limit: int | None) -> list[Item]:
     """The window, fit to send, in at most `limit` items."""
     items: list[Item] = await run.history("input")
-    added = dialects.dump(DIALECT, run.turn.stored)
+    added = _as_added(run.turn.stored)
     # The runner drops a step that has no result at all, unless its input brings the results.
     if (waiting := _open_calls(added)) and _open_calls(items[:-waiting]) == waiting:
         del items[-waiting:]
-    if list(map(_outline, items)) == list(map(_outline, added)):
-        # The runner needs its placeholder ids to rebuild a Chat Completions reply.
-        items = [
-            own if own.get("id") == FAKE_RESPONSES_ID else item
-            for item, own in zip(items, added, strict=True)
-        ]
+    # The runner needs its placeholder ids to rebuild a Chat Completions reply.
+    placeholders = [at for at, own in enumerate(added) if own.get("id") == FAKE_RESPONSES_ID]
+    if placeholders and list(map(_outline, items)) == list(map(_outline, added)):
+        for at in placeholders:
+            items[at] = deepcopy(added[at])
     return _whole_turns(items, limit)
+
+
+def _as_added(window: list[Message]) -> list[Item]:
+    """The window's items, unrepaired. They may be read-only."""
+    bodies: list[Item] = [m.native.body for m in window if m.native and m.native.dialect == DIALECT]
+    return bodies if len(bodies) == len(window) else dialects.dump(DIALECT, window)
 
 
 def _outline(item: Item) -> tuple[object, object]:

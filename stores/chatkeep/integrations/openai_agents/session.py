@@ -1,7 +1,8 @@
 """The session. The runner names its run in each call; other callers do not."""
 
-from collections.abc import Sequence
-from typing import Any, cast
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from agents import (
@@ -28,6 +29,8 @@ from chatkeep.integrations.openai_agents.run_input import (
     history_of,
 )
 from chatkeep.integrations.run import Run
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class _AgentRun(Run):
@@ -69,6 +72,12 @@ def _question_in(run_input: Sequence[Any]) -> list[Message]:
     return dialects.load(DIALECT, run_input[max(others, default=0) :])
 
 
+def _signed(method: Method) -> Method:
+    """The runner asks for the methods' signatures some 20 times a run, so each is made once."""
+    vars(method)["__signature__"] = inspect.signature(method)
+    return method
+
+
 class ChatkeepSession:
     """Pass it as `Runner.run(agent, question, session=...)`. Cheap to make for each request.
 
@@ -102,9 +111,10 @@ class ChatkeepSession:
         self._runs: WeakKeyDictionary[RunContextWrapper[Any], _AgentRun] = WeakKeyDictionary()
         self.session_id = str(session_id)
         self.session_settings: SessionSettings | None = for_input(
-            coerce_session_settings(session_settings or {})
+            coerce_session_settings(session_settings) if session_settings else None
         )
 
+    @_signed
     async def get_items(
         self, limit: int | None = None, *, wrapper: RunContextWrapper[Any] | None = None
     ) -> list[TResponseInputItem]:
@@ -121,6 +131,7 @@ class ChatkeepSession:
             items = await self._conversation.wait(self._last_items, limit, wrapper)
         return cast("list[TResponseInputItem]", items)
 
+    @_signed
     async def add_items(
         self, items: list[TResponseInputItem], *, wrapper: RunContextWrapper[Any] | None = None
     ) -> None:
@@ -140,14 +151,19 @@ class ChatkeepSession:
                 "an EncryptedSession hides the roles and calls that a window needs; use the "
                 "ChatkeepSession alone, and give open_store the encryption_keys option"
             )
-        await self._conversation.finish(self._add, items, wrapper)
+        conversation, messages = self._conversation, dialects.load(DIALECT, items)
+        run = None if wrapper is None else self._runs.get(wrapper)
+        is_held = run and run.awaits_input and all(map(is_question, messages))  # not yet written
+        await (conversation.wait if is_held else conversation.finish)(self._add, messages, wrapper)
 
+    @_signed
     async def pop_item(
         self, *, wrapper: RunContextWrapper[Any] | None = None
     ) -> TResponseInputItem | None:
         """Remove and return the last item. A message of another dialect goes whole."""
         return cast("TResponseInputItem | None", await self._conversation.wait(self._pop, wrapper))
 
+    @_signed
     async def clear_session(self, *, wrapper: RunContextWrapper[Any] | None = None) -> None:
         """Erase the conversation, with its transcript."""
         await self._conversation.wait(self._conversation.memory.clear)
@@ -176,8 +192,7 @@ class ChatkeepSession:
         items = await self._conversation.items()
         return items[-limit:] if limit > 0 else []
 
-    async def _add(self, items: Sequence[Any], wrapper: RunContextWrapper[Any] | None) -> None:
-        messages = dialects.load(DIALECT, items)
+    async def _add(self, messages: list[Message], wrapper: RunContextWrapper[Any] | None) -> None:
         if wrapper is not None and (run := self._runs.get(wrapper)):
             await run.take(messages)
         elif wrapper is None or not messages or is_question(messages[0]):
