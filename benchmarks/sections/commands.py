@@ -10,6 +10,7 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks.inputs import mixed
+from benchmarks.sections.transfers import transfers
 from benchmarks.sections.width import SMALL, both_sizes
 from benchmarks.setting import Record
 from chatkeep import open_store
@@ -20,8 +21,12 @@ _PEER = "from langchain_community.chat_message_histories import SQLChatMessageHi
 
 
 def commands(setting):
-    """On SQLite, with one conversation of the stated size and a tenth as many small ones."""
-    return both_sizes("commands", "sqlite", partial(_commands, setting), setting)
+    """On SQLite, with one conversation of the stated size and a tenth as many small ones.
+
+    Then each kind of transfer, without the cost of a process or a database.
+    """
+    yield from both_sizes("commands", "sqlite", partial(_commands, setting), setting)
+    yield from both_sizes("transfers", "", transfers, setting)
 
 
 def imports(setting):
