@@ -14,7 +14,7 @@ from chatkeep_conformance.compare.timing import Timing
 from chatkeep_conformance.compare.workload import WINDOW, take_turn
 
 _SECTION = "conversations"
-_FEW, _PAGE = 100, 50
+_FEW, _SOME, _PAGE = 100, 1000, 50
 _SHORT = 200
 _CHATS = ("short", "long")  # each is its own owner's only one
 _VERSIONS = count(10**6)
@@ -67,7 +67,7 @@ def _among_others(timed, quiet, crowded, sizes):
 
 
 def _fill(store, sizes):
-    give_conversations(store, "some", sizes.owned // 10)
+    give_conversations(store, "some", min(sizes.owned, _SOME))
     give_conversations(store, "many", sizes.owned)
     for chat, size in zip(_CHATS, (_SHORT, sizes.transcript), strict=True):
         filled(store, chat, WINDOW, size, owner=chat)
@@ -80,7 +80,7 @@ def _large_owner(timed, store, sizes, way=""):
     searches = (partial(_search, store, owner, "café", 20) for owner in ("few", "many"))
     yield from timed(f"search with 20 hits, {against}", *searches)
     scans = (partial(_search, store, owner, "zebra", 0) for owner in ("few", "some"))
-    against = f"an owner with {sizes.owned // 10:,} against {_FEW}{way}"
+    against = f"an owner with {min(sizes.owned, _SOME):,} against {_FEW}{way}"
     yield from timed(f"search with no hit, {against}", *scans)
 
 

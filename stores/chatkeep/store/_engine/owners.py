@@ -30,7 +30,7 @@ from chatkeep.store.rereading import reread_on_conflict
 # A conversation's time and id. Conversations are listed from the greatest down.
 _Position = tuple[int, str]
 
-_FIRST_SEARCHED, _MOST_SEARCHED = 25, 1000  # conversations in a page
+_FIRST_SEARCHED, _MOST_SEARCHED = 50, 1000  # conversations in a page
 _CURSOR = re.compile(r"(-?\d{1,20})\.([A-Za-z0-9_-]+)")
 
 
@@ -140,7 +140,7 @@ class OwnedConversations:
                 yield info
             if cursor is None:
                 return
-            size = min(4 * size, _MOST_SEARCHED)
+            size = min(2 * size, _MOST_SEARCHED)
 
     async def _hits_in(self, key: str, search: Search, limit: int) -> list[SearchHit]:
         state = await self._memories.engine.current(key)
