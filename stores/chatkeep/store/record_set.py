@@ -63,7 +63,8 @@ class RecordSet:
             raise LimitError(f"a record's name is over {MAX_NAME_CHARACTERS:,} characters")
         if len(data) > MAX_RECORD_BYTES:
             raise LimitError(f"the record is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        name = Freezer().freeze(name, "a record's name")
+        if not (type(name) is str and name.isascii()):
+            name = Freezer().freeze(name, "a record's name")
         if name not in self.removed:
             self.remove(name)
         self.added[name] = bytes(data)

@@ -13,10 +13,10 @@ from chatkeep.integrations.langgraph import transcripts
 from chatkeep.integrations.langgraph.values import ValueCodec
 from chatkeep.integrations.store_calls import StoreCalls, result_of
 from chatkeep.store.checkpoints.batching import QueuedWrite, WriteQueue
-from chatkeep.store.checkpoints.cache import ThreadCache
-from chatkeep.store.checkpoints.layout import ROOT, Checkpoint, Key, Payload
+from chatkeep.store.checkpoints.cache import ThreadCache, refreshed
+from chatkeep.store.checkpoints.layout import ROOT, Checkpoint, Key
 from chatkeep.store.checkpoints.packing import keep_only
-from chatkeep.store.checkpoints.reading import Thread, open_thread
+from chatkeep.store.checkpoints.reading import Thread
 from chatkeep.store.checkpoints.retention import delta_channels_in, newest_checkpoints, root_in
 from chatkeep.store.checkpoints.writing import NewWrite, Step
 from chatkeep.store.ids import MemoryId
@@ -40,10 +40,12 @@ class Query(NamedTuple):
     limit: int | None
 
 
-class _Cached(NamedTuple):
-    thread: ThreadCache | None
-    codec: ValueCodec
-    queues: dict[str | None, WriteQueue]  # by owner
+class _Cached:
+    """What the calls on one thread share, through the store's cache."""
+
+    def __init__(self, serde: SerializerProtocol, thread: ThreadCache | None) -> None:
+        self.codec, self.thread = ValueCodec(serde), thread
+        self.queues: dict[str | None, WriteQueue] = {}  # by owner
 
 
 def key_in(config: RunnableConfig) -> Key:
@@ -61,11 +63,12 @@ class StoredThread:
         self._thread_id, self._owner, self._runtime = thread_id, owner, calls.runtime
         self._records = calls.store.records(thread_id, owner)
         cached = self._records.cached()
-        # Another serializer may have another key or allow-list.
-        if not (isinstance(cached, _Cached) and cached.codec.serde is serde):
-            cached = _Cached(None, ValueCodec(serde), {})
-        self._codec: ValueCodec = cached.codec
-        self._queues: dict[str | None, WriteQueue] = cached.queues
+        if not isinstance(cached, _Cached):
+            cached = _Cached(serde, None)
+        elif cached.codec.serde is not serde:  # it may have another key or allow-list
+            cached = _Cached(serde, cached.thread)
+        self._cached: _Cached = cached
+        self._codec = self._cached.codec
 
     def config_of(self, key: Key) -> RunnableConfig:
         """The config that names a checkpoint of this thread."""
@@ -163,12 +166,11 @@ class StoredThread:
             for channel, addition in additions.items():
                 await transcripts.add(step, parent_key, channel, addition, channel in changed)
             whole = _with_unchanged(new, await thread.checkpoint(parent_key), changed)
-            others: dict[str, Payload] = {
-                channel: codec.dump_channel(channel, value)
-                for channel, value in values.items()
-                if channel not in payloads and channel not in whole.values
-            }
-            await step.add_checkpoint(key, whole, payloads | others)
+            given = payloads.copy()
+            for channel, value in values.items():
+                if channel not in payloads and channel not in whole.values:
+                    given[channel] = codec.dump_channel(channel, value)
+            await step.add_checkpoint(key, whole, given)
             if keep != thread.cache.recent.keep:
                 step.part.keep = keep
             thread.records.is_activity = True
@@ -242,7 +244,8 @@ class StoredThread:
         )
 
     async def _store(self, write: QueuedWrite) -> None:
-        queue = self._queues.get(self._owner) or self._queues.setdefault(self._owner, WriteQueue())
+        queues = self._cached.queues
+        queue = queues.get(self._owner) or queues.setdefault(self._owner, WriteQueue())
         await queue.store(write, self._update, self._runtime)
 
     async def _read(self, look: Callable[[Thread], Awaitable[T]]) -> T:
@@ -252,13 +255,12 @@ class StoredThread:
         return await result_of(self._records.update(partial(self._on_thread, change)))
 
     async def _on_thread(self, work: Callable[[Thread], Awaitable[T]], records: RecordSet) -> T:
-        cached = self._records.cached()
-        thread = await open_thread(records, cached.thread if isinstance(cached, _Cached) else None)
+        cached = self._cached
+        cached.thread = cache = await refreshed(records, cached.thread)
         try:
-            return await work(thread)
+            return await work(Thread(records, cache))
         finally:
-            weight = _BYTES_PER_THREAD + thread.cache.weight + self._codec.weight
-            self._records.cache(_Cached(thread.cache, self._codec, self._queues), weight)
+            self._records.cache(cached, _BYTES_PER_THREAD + cache.weight + cached.codec.weight)
 
 
 def _with_unchanged(

@@ -51,12 +51,12 @@ class ValueCodec:
         self._lists: dict[str, _ReadList] = {}  # by channel
         self._blobs: dict[Fingerprint, Blob] = {}
         self._decoded: dict[Blob, tuple[Fingerprint, frozenset[str]]] = {}
-        self._message_weight = 0
+        self._message_weight = self._list_weight = 0
 
     @property
     def weight(self) -> int:
         """A high estimate of the bytes that this takes in memory."""
-        return self._message_weight + sum([read.weight for read in self._lists.copy().values()])
+        return self._message_weight + self._list_weight
 
     def dump(self, value: Any) -> Blob:
         """Serialize a value whole."""
@@ -76,8 +76,7 @@ class ValueCodec:
 
     def dump_items(self, items: list[Any]) -> list[Blob]:
         """Serialize each item."""
-        known: Any = self._blobs.get
-        return [known(fingerprint_of(item)) or self._dump_item(item) for item in items]
+        return list(map(self._dump_item, items))
 
     def load(self, payload: Payload) -> Any:
         """Make a new object of what was serialized."""
@@ -100,12 +99,15 @@ class ValueCodec:
         if fingerprint := read.fingerprint.extended(added) if added else read.fingerprint:
             # These blobs, since the next write is compared with them, and identity is quickest.
             self._lists[channel] = _ReadList(payload, fingerprint)
+            self._list_weight = sum(each.weight for each in self._lists.copy().values())
         else:
             self._learn_each(blobs, added)
         return read.fingerprint.copies() + added
 
     def _dump_item(self, item: Any) -> Blob:
-        before, blob = fingerprint_of(item), self.dump(item)
+        if (before := fingerprint_of(item)) and (blob := self._blobs.get(before)):
+            return blob
+        blob = self.dump(item)
         # The graph runs on meanwhile, and may have changed it.
         if before and before == fingerprint_of(item):
             self._remember(before, blob)

@@ -4,7 +4,7 @@ The head names a directory of older records, and the frames of those written sin
 hints: a copy or a rewrite drops them, a reader then scans, and the next writer makes them anew.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -63,12 +63,11 @@ class Directory(NamedTuple):
     end: int
     locations: dict[str, Location]
     recent: dict[str, bytes]  # the data of records that the stored directory does not list
+    weight: int  # a high estimate of the bytes that this takes in memory
 
-    @property
-    def weight(self) -> int:
-        """A high estimate of the bytes that this takes in memory."""
-        names = _CACHED_BYTES_PER_NAME * len(self.locations) + 4 * sum(map(len, self.locations))
-        return names + sum(map(len, self.recent.values()))
+
+def _weight_of(names: Collection[str], data: Iterable[bytes]) -> int:
+    return _CACHED_BYTES_PER_NAME * len(names) + 4 * sum(map(len, names)) + sum(map(len, data))
 
 
 class _NamedRecord(msgspec.Struct, gc=False):
@@ -79,7 +78,7 @@ class _NamedRecord(msgspec.Struct, gc=False):
 # Knowing the fields, msgspec decodes base64 in place, six times as fast as the serializer can.
 _decode_json = msgspec.json.Decoder(_NamedRecord).decode
 
-_EMPTY = Directory("", None, 0, {}, {})
+_EMPTY = Directory("", None, 0, {}, {}, 0)
 
 
 async def records_missing(engine: Engine, key: str, state: State) -> ChatkeepError:
@@ -132,7 +131,8 @@ class DirectoryReader:
             if base is None and _goes_on_from(earlier, meta):
                 base = earlier
         if not _has_hints(state):
-            return Directory(stamp, None, state.end, await self._scan(), {})
+            locations = await self._scan()
+            return Directory(stamp, None, state.end, locations, {}, _weight_of(locations, ()))
         spans = list(meta.recent_records)
         if base:
             spans = [(max(low, base.end), high) for low, high in spans if high > base.end]
@@ -144,7 +144,8 @@ class DirectoryReader:
         for record in records:
             if named := self._named(record):
                 locations[named[0]], recent[named[0]] = _location_of(record[0]), named[1]
-        return Directory(stamp, meta.directory, state.end, locations, recent)
+        weight = _weight_of(locations, recent.values())
+        return Directory(stamp, meta.directory, state.end, locations, recent, weight)
 
     async def data_at(self, locations: list[Location]) -> list[bytes]:
         """The data of these records."""
@@ -216,7 +217,7 @@ def write_records(
         draft.drop_span(RECORD, locations.pop(name)[:2])
     has_removed = len(locations) < len(before.locations)
     recent, end = before.recent | added, draft.base.end
-    names = len(locations) + len(added)
+    names, weight = len(locations) + len(added), before.weight
     if has_removed or not _has_hints(draft.base) or _is_directory_due(recent, names):
         draft.drop_directory()
         recent = _last_few(added)
@@ -225,10 +226,11 @@ def write_records(
             listed = [[name, list(location)] for name, location in locations.items()]
             slot = draft.write(DIRECTORY, {"names": listed})
             meta.directory, end = (slot.first, slot.end), slot.end
-        added = recent
+        added, weight = recent, _weight_of(locations, ())
     if slots := _write(draft, added, locations):
         meta.recent_records, end = tuple(spans_of(slots, meta.recent_records)), slots[-1].end
-    return Directory(draft.stamp, meta.directory, end, locations, recent)
+    weight += _weight_of(added, added.values())
+    return Directory(draft.stamp, meta.directory, end, locations, recent, weight)
 
 
 def _write(draft: Draft, records: dict[str, bytes], locations: dict[str, Location]) -> list[Slot]:

@@ -89,7 +89,7 @@ class StoredRecords:
 
     def _remember(self, *directories: Directory) -> None:
         # Two directories share most of their names and data.
-        weight = self._entry_bytes + 2 * max(d.weight for d in directories)
+        weight = self._entry_bytes + 2 * max(directories[0].weight, directories[-1].weight)
         self._engine.cache.put(self._directories_key, directories, weight)
 
     async def _open(self, state: State) -> tuple[RecordSet, Directory]:
@@ -97,7 +97,7 @@ class StoredRecords:
         reader = DirectoryReader(self._engine, self._key, state)
         known = self._engine.cache.get(self._directories_key) or ()
         directory = await reader.directory(known)
-        if not any(directory is earlier for earlier in known) and state.meta.records:
+        if state.meta.records and id(directory) not in map(id, known):
             self._remember(directory)
 
         async def fetch(names: Sequence[str]) -> list[bytes]:

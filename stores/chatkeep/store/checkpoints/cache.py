@@ -11,6 +11,7 @@ from chatkeep.store.checkpoints.layout import (
     STEP,
     Blob,
     Index,
+    Key,
     Part,
     Ref,
     Value,
@@ -24,12 +25,14 @@ _BYTES_PER_ENTRY = 700
 _BYTES_PER_CHECKPOINT = 3000
 
 
-class DecodedStep(NamedTuple):
-    """A step, with its size when not compressed, and any of its entries that are put together."""
+class SentStep(NamedTuple):
+    """What the writer of a step knows of it, and so need not work out again."""
 
+    data: bytes
     part: Part
-    size: int
-    refs: dict[Blob, Ref]
+    size: int  # when not compressed
+    refs: dict[Blob, Ref]  # its new entries
+    recognised: set[Key]
 
 
 class Contents(msgspec.Struct):
@@ -45,8 +48,9 @@ class Contents(msgspec.Struct):
     blobs: dict[Ref, Blob] = {}
     refs: dict[Blob, Ref] = {}
     runs: dict[Ref, list[Blob]] = {}  # by the first entry, as many as have been asked for
-    #: The step that this process last sent, by its bytes, which then need no decoding.
-    sent: dict[bytes, DecodedStep] = {}
+    #: The checkpoints whose entries, and those of their writes, are all in `refs`.
+    recognised: set[Key] = set()
+    last_sent: SentStep | None = None
     weight: int = 0
 
     def learn(self, entries: dict[Ref, Value]) -> None:
@@ -57,6 +61,15 @@ class Contents(msgspec.Struct):
                 blobs[ref] = blob = "", data
                 refs[blob] = ref
         self.entries |= entries
+
+    def learn_sent(self, step: SentStep) -> None:
+        """Take in a step of this process's own, now that it is known to be stored."""
+        for blob, ref in step.refs.items():
+            if ref in step.part.entries:  # a large chunk is not
+                self.refs[blob], self.blobs[ref] = ref, blob
+                self.weight += len(blob[1])
+        self.entries |= step.part.entries
+        self.recognised |= step.recognised
 
 
 class ThreadCache(msgspec.Struct, frozen=True):
@@ -99,9 +112,9 @@ def _steps_after(cache: ThreadCache, versions: Mapping[str, Hashable]) -> list[s
     shared = cache.contents.step_versions
     if cache.index_version != versions.get(INDEX):
         return None
-    if any(shared[name] != versions.get(name) for name in cache.step_names[-1:]):
+    if cache.steps and shared[last := cache.step_names[-1]] != versions.get(last):
         return None
-    names = list[str]()
+    names: list[str] = []
     while (name := f"{STEP}{len(cache.steps) + len(names)}") in versions:
         # After a failover, another step may have the name of one that was lost.
         if shared.setdefault(name, versions[name]) != versions[name]:
@@ -128,14 +141,18 @@ async def _from_index(records: RecordSet, earlier: ThreadCache | None) -> Thread
 
 
 def _with_steps(cache: ThreadCache, names: list[str], encoded: list[bytes]) -> ThreadCache:
-    contents, steps = cache.contents, list[Part]()
+    contents = cache.contents
+    steps: list[Part] = []
     step_bytes, step_weight = cache.step_bytes, cache.step_weight
     for data in encoded:
-        part, size, refs = contents.sent.pop(data, None) or (*decode(data, Part), {})
-        contents.learn(part.entries)
-        for blob, ref in refs.items():
-            contents.refs[blob], contents.blobs[ref] = ref, blob
-            contents.weight += len(blob[1])
+        # The records give back the very bytes that they were given only if that commit landed.
+        if (sent := contents.last_sent) and sent.data is data:
+            part, size = sent.part, sent.size
+            contents.learn_sent(sent)
+        else:
+            part, size = decode(data, Part)
+            contents.learn(part.entries)
+            contents.recognised.clear()  # it may add to any checkpoint
         steps.append(part)
         step_bytes += size
         step_weight += weight_of(part, size)

@@ -109,9 +109,12 @@ class Thread:
 
     async def writes(self, key: Key) -> list[Write]:
         """A checkpoint's pending writes, in the order in which a graph applies them."""
-        parts = [*await self._packs_around(key), self.cache.recent]
-        last = {(w.task, w.index): w for part in parts for w in part.writes.get(key, ())}
-        return sorted(last.values(), key=_WRITE_ORDER)
+        writes: list[Write] = []
+        for part in (*await self._packs_around(key), self.cache.recent):
+            writes += part.writes.get(key, ())
+        if not writes:
+            return writes
+        return sorted({(w.task, w.index): w for w in writes}.values(), key=_WRITE_ORDER)
 
     async def transcript(self, key: Key) -> Transcript | None:
         """A transcript at its greatest length."""
@@ -129,14 +132,13 @@ class Thread:
         return [self.items_in(v) if v.type is None else self._joined(v) for v in values]
 
     def items_in(self, value: Value) -> list[Blob]:
-        """The entries that a resolved value names."""
+        """The entries that a value names. Raises `KeyError` if some have not been put together."""
         runs, blobs = self._contents.runs, self._contents.blobs
         items: list[Blob] = []
         for piece in value.pieces:
             if isinstance(piece, Run):
                 pool, start, stop = piece
-                items += (known := runs[pool, start][: stop - start])
-                # Another thread may have put a shorter list in its place.
+                items += (known := runs.get((pool, start), [])[: stop - start])
                 items += [blobs[pool, n] for n in range(start + len(known), stop)]
         return items
 

@@ -3,18 +3,20 @@
 This only looks at the structure of MessagePack, and builds none of the objects that it describes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import DecodeError, Raw
 from msgspec.msgpack import Decoder, Ext
+
+T = TypeVar("T")
 
 MSGPACK = "msgpack"
 #: Fewer bytes than this cost too little to be worth sharing.
 SHORTEST_SHARED = 100
 _SMALLEST_MEAN_ITEM = 12  # more than any number takes
-
+_NOT_READABLE = (DecodeError, TypeError, RecursionError)
 
 _ARRAYS = frozenset((*range(0x90, 0xA0), 0xDC, 0xDD))
 _MAPS = frozenset((*range(0x80, 0x90), 0xDE, 0xDF))
@@ -33,35 +35,49 @@ def items_of(data: bytes) -> list[bytes]:
 
     The list may be wrapped in an extension type, as a delta channel's snapshot is.
     """
-    if len(data) >= SHORTEST_SHARED and data[0] in _EXTENSIONS:
-        data = b"".join(_contents(data))
-        if data[1:2] and data[1] in _SHORT_TEXTS:  # an object: its module, class and fields
-            return []
-    if len(data) >= SHORTEST_SHARED and data[0] in _ARRAYS:
-        with suppress(DecodeError, RecursionError):
-            items = _decode_array(data)
-            if len(data) >= _SMALLEST_MEAN_ITEM * len(items):
-                return list(map(bytes, items))
-    return []
-
-
-def stretches_of(data: bytes) -> Iterator[bytes | list[bytes]]:
-    """The long texts and the outermost lists within the data, in order. A list is its items."""
-    if len(data) < SHORTEST_SHARED:
-        return
-    if data[0] in _HEADER_BYTES:
-        yield data[_HEADER_BYTES[data[0]] :]
-    elif items := items_of(data):
-        yield items
-    else:
-        for inner in _contents(data):
-            yield from stretches_of(inner)
-
-
-def _contents(data: bytes) -> list[bytes]:
-    with suppress(DecodeError, TypeError, RecursionError):
-        if data[0] in _MAPS:
-            return [bytes(raw) for raw in _decode_map(data).values() if len(raw) >= SHORTEST_SHARED]
+    if len(data) < SHORTEST_SHARED or data[0] in _MAPS:
+        return []
+    with suppress(*_NOT_READABLE):
         if data[0] in _EXTENSIONS:
-            return [bytes(_decode_extension(data).data)]
+            data = bytes(_decode_extension(data).data)
+            if len(data) < SHORTEST_SHARED or data[1] in _SHORT_TEXTS:
+                return []  # an object: its module, class and fields
+        if data[0] in _ARRAYS:
+            return _items_in_array(data)
     return []
+
+
+def stretches_of(data: bytes, find: Callable[[bytes], T | None]) -> list[tuple[bytes, T | None]]:
+    """The long texts within the data, and the items of lists that `find` knows, in order."""
+    found: list[tuple[bytes, T | None]] = []
+    if len(data) >= SHORTEST_SHARED:
+        _collect(data, find, found)
+    return found
+
+
+def _collect(
+    data: bytes, find: Callable[[bytes], T | None], found: list[tuple[bytes, T | None]]
+) -> None:
+    first = data[0]
+    try:
+        if first in _HEADER_BYTES:
+            found.append((data[_HEADER_BYTES[first] :], None))
+        elif first in _ARRAYS:
+            for item in _items_in_array(data):
+                if known := find(item):
+                    found.append((item, known))
+                elif len(item) >= SHORTEST_SHARED:
+                    _collect(item, find, found)
+        elif first in _MAPS:
+            for raw in _decode_map(data).values():
+                if len(raw) >= SHORTEST_SHARED:
+                    _collect(bytes(raw), find, found)
+        elif first in _EXTENSIONS and len(inner := _decode_extension(data).data) >= SHORTEST_SHARED:
+            _collect(bytes(inner), find, found)
+    except _NOT_READABLE:  # what has been found so far is still right
+        return
+
+
+def _items_in_array(data: bytes) -> list[bytes]:
+    items = _decode_array(data)
+    return list(map(bytes, items)) if len(data) >= _SMALLEST_MEAN_ITEM * len(items) else []

@@ -1,14 +1,13 @@
 """One write to a thread, which stores only the bytes that the thread does not have yet."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from chatkeep.store.checkpoints import packing
-from chatkeep.store.checkpoints.cache import DecodedStep
+from chatkeep.store.checkpoints.cache import SentStep
 from chatkeep.store.checkpoints.layout import (
     CHUNKS,
     LARGE_CHUNK,
@@ -26,10 +25,9 @@ from chatkeep.store.checkpoints.layout import (
     digest_of,
     encode,
     large_chunks_among,
-    runs_of,
 )
 from chatkeep.store.checkpoints.reading import Thread
-from chatkeep.store.checkpoints.splitting import MSGPACK, SHORTEST_SHARED, items_of, stretches_of
+from chatkeep.store.checkpoints.splitting import MSGPACK, items_of, stretches_of
 
 _LARGE_CHUNK_BYTES = 16 * 1024
 # What lies between texts is mostly field names, which compress well where they are repeated.
@@ -44,6 +42,8 @@ _STEP_BYTES_PER_PACK = 128 * 1024
 
 
 _Pieces = list[bytes | Run]
+# An item names only chunks, so that reading it never leads on to further items.
+_NO_ITEMS: dict[bytes, Ref] = {}
 
 
 class NewWrite(NamedTuple):
@@ -71,23 +71,24 @@ class Step:
     ) -> None:
         """Store a checkpoint, with these values beside those that it has already."""
         thread, parent_key = self.thread, (key[0], checkpoint.parent or "")
-        if payloads:
-            await self.recognise_around(parent_key)
-        parent = await thread.checkpoint(parent_key)
-        for channel in payloads.keys() & (parent.delta_channels if parent else ()):
-            seed, writes = await thread.replay(parent_key, channel)  # what this snapshot sums up
-            await thread.resolve(filter(None, [seed, *(w.value for w in writes)]))
-        before = parent.values if parent else {}
-        values = {c: self._value(payload, c, before.get(c)) for c, payload in payloads.items()}
-        self.part.checkpoints[key] = replace(checkpoint, values=checkpoint.values | values)
+        await self.recognise_around(parent_key)
+        parent, values = await thread.checkpoint(parent_key), dict(checkpoint.values)
+        for channel, payload in payloads.items():
+            if parent and channel in parent.delta_channels:  # this snapshot sums up earlier writes
+                seed, writes = await thread.replay(parent_key, channel)
+                await thread.resolve(filter(None, [seed, *(w.value for w in writes)]))
+            values[channel] = self._value(payload, channel, parent and parent.values.get(channel))
+        self.part.checkpoints[key] = replace(checkpoint, values=values)
 
     async def add_writes(self, key: Key, writes: Sequence[NewWrite]) -> None:
         """Store a checkpoint's pending writes, but for those that are repeated."""
         added = self.part.writes.get(key, [])
-        stored = {(write.task, write.index) for write in (*await self.thread.writes(key), *added)}
-        if new := [w for w in writes if w.position < 0 or (w.task, w.position) not in stored]:
+        if earlier := await self.thread.writes(key) + added:
+            stored = {(write.task, write.index) for write in earlier}
+            writes = [w for w in writes if w.position < 0 or (w.task, w.position) not in stored]
+        if writes:
             await self.recognise_around(key)
-            self.part.writes[key] = added + [Write(*w[:-1], self._whole(w.blob)) for w in new]
+            self.part.writes[key] = added + [Write(*w[:-1], self._whole(w.blob)) for w in writes]
 
     async def finish(self) -> None:
         """Ask for the records that hold this step."""
@@ -103,8 +104,8 @@ class Step:
             await packing.pack(thread, part)
         else:
             thread.records.put(f"{STEP}{steps}", data)
-            items = {blob: ref for blob, ref in self._new_refs.items() if ref[0] != CHUNKS}
-            thread.cache.contents.sent = {data: DecodedStep(part, size, items)}
+            recognised = self._recognised.union(part.checkpoints)
+            thread.cache.contents.last_sent = SentStep(data, part, size, self._new_refs, recognised)
 
     def _is_at_rest(self) -> bool:
         """Whether all that has been written is in a checkpoint, and so can be packed by pool."""
@@ -115,7 +116,7 @@ class Step:
     async def recognise_around(self, key: Key) -> None:
         """Learn the entries that a value which follows this checkpoint is likely to repeat."""
         thread = self.thread
-        if key in self._recognised:
+        if key in thread.cache.contents.recognised or key in self._recognised:
             return
         if not self._recognised:
             await self._recognise_latest()
@@ -142,12 +143,13 @@ class Step:
 
     def extended(self, value: Value, blobs: Sequence[Blob], pool: str) -> Value:
         """A list with more items, which are added to `pool` if they are new."""
-        runs = [piece for piece in value.pieces if isinstance(piece, Run)]
-        more = runs_of(self._item(blob, pool) for blob in blobs)
-        return Value(None, _with_runs_joined([*runs, *more]))
+        pieces: _Pieces = [piece for piece in value.pieces if isinstance(piece, Run)]
+        for blob in blobs:
+            _append_entry(pieces, self._find(blob) or self._new_item(blob, pool))
+        return Value(None, pieces)
 
     def _value(self, payload: Payload, channel: str, before: Value | None) -> Value:
-        """A channel's value in terms of entries. `before` is its last one, which is resolved."""
+        """A channel's value in terms of entries. `before` is its last one."""
         if isinstance(payload, list):
             return self._list(payload, channel, before)
         kind, data = payload
@@ -158,17 +160,23 @@ class Step:
         return self._whole(payload)
 
     def _list(self, items: list[Blob], channel: str, before: Value | None) -> Value:
-        earlier = self.thread.items_in(before) if before else []
-        if before and items[: len(earlier)] == earlier:  # as a rule, a list only grows
+        try:
+            earlier = self.thread.items_in(before) if before else []
+        except KeyError:  # it was no list, and names a large chunk that has not been read
+            earlier = []
+        if before and earlier and items[: len(earlier)] == earlier:  # as a rule, a list only grows
             return self.extended(before, items[len(earlier) :], channel)
         return self.extended(Value(None, []), items, channel)
 
     def _whole(self, blob: Blob) -> Value:
         """A value that adds no items: those that never reach a channel would break up its runs."""
-        return Value(blob[0], self._pieces(blob, shares_items=True))
+        return Value(blob[0], self._pieces(blob, self._find_item))
 
     def _find(self, blob: Blob) -> Ref | None:
         return self.thread.find(blob) or self._new_refs.get(blob)
+
+    def _find_item(self, data: bytes) -> Ref | None:
+        return self._find((MSGPACK, data))
 
     def _add(self, blob: Blob, pool: str) -> Ref:
         number = self.part.ends.get(pool) or self.thread.cache.recent.ends.get(pool, 0)
@@ -176,17 +184,10 @@ class Step:
         self._new_refs[blob] = pool, number
         return pool, number
 
-    def _item(self, blob: Blob, pool: str) -> Ref:
-        if not (ref := self._find(blob)):
-            ref = self._add(blob, pool)
-            self.part.entries[ref] = Value(blob[0], self._pieces(blob, shares_items=False))
+    def _new_item(self, blob: Blob, pool: str) -> Ref:
+        ref = self._add(blob, pool)
+        self.part.entries[ref] = Value(blob[0], self._pieces(blob, _NO_ITEMS.get))
         return ref
-
-    def _chunked(self, data: bytes, shortest: int = _SHORTEST_SHARED_STRUCTURE) -> _Pieces:
-        if len(data) < shortest:
-            return [data] if data else []
-        starts = range(0, len(data), _LONGEST_CHUNK)
-        return runs_of(self._chunk(data[start : start + _LONGEST_CHUNK]) for start in starts)
 
     def _chunk(self, data: bytes) -> Ref:
         if ref := self._find(("", data)):
@@ -205,43 +206,37 @@ class Step:
         records.put(f"{LARGE_CHUNK}{ref[1]}/{digest}", data)
         return ref
 
-    def _pieces(self, blob: Blob, shares_items: bool) -> _Pieces:
+    def _pieces(self, blob: Blob, find_item: Callable[[bytes], Ref | None]) -> _Pieces:
         """Pieces that join to exactly the blob's bytes."""
         kind, data = blob
-        shared: list[tuple[bytes, Ref | None]] = []
-        if kind == MSGPACK:
-            with suppress(RecursionError):  # what has been found so far is still right
-                self._collect(data, shares_items, shared)
         pieces: _Pieces = []
         done = 0
-        for stretch, ref in shared:
+        for stretch, ref in stretches_of(data, find_item) if kind == MSGPACK else ():
             start = data.index(stretch, done)
-            pieces += self._chunked(data[done:start])
-            pieces += runs_of([ref]) if ref else self._chunked(stretch, 0)
+            self._append_structure(pieces, data[done:start])
+            if ref:
+                _append_entry(pieces, ref)
+            else:
+                self._append_chunks(pieces, stretch)
             done = start + len(stretch)
-        return _with_runs_joined(pieces + self._chunked(data[done:]))
+        self._append_structure(pieces, data[done:])
+        return pieces
 
-    def _collect(
-        self, data: bytes, shares_items: bool, shared: list[tuple[bytes, Ref | None]]
-    ) -> None:
-        """Add the long texts and the known items within the data to `shared`, in order."""
-        for stretch in stretches_of(data):
-            if isinstance(stretch, bytes):
-                shared.append((stretch, None))
-                continue
-            for item in stretch:
-                if shares_items and (ref := self._find((MSGPACK, item))):
-                    shared.append((item, ref))
-                elif len(item) >= SHORTEST_SHARED:
-                    self._collect(item, shares_items, shared)
+    def _append_structure(self, pieces: _Pieces, data: bytes) -> None:
+        if len(data) >= _SHORTEST_SHARED_STRUCTURE:
+            self._append_chunks(pieces, data)
+        elif data:
+            pieces.append(data)
+
+    def _append_chunks(self, pieces: _Pieces, data: bytes) -> None:
+        for start in range(0, len(data), _LONGEST_CHUNK):
+            _append_entry(pieces, self._chunk(data[start : start + _LONGEST_CHUNK]))
 
 
-def _with_runs_joined(pieces: Iterable[bytes | Run]) -> _Pieces:
-    joined: _Pieces = []
-    for piece in pieces:
-        last = joined[-1] if joined else None
-        if type(piece) is Run and type(last) is Run and (last.pool, last.stop) == piece[:2]:
-            joined[-1] = Run(last.pool, last.start, piece.stop)
-        else:
-            joined.append(piece)
-    return joined
+def _append_entry(pieces: _Pieces, ref: Ref) -> None:
+    """Name one more entry, in the last run if it follows that."""
+    pool, number = ref
+    if pieces and type(last := pieces[-1]) is Run and (last.pool, last.stop) == ref:
+        pieces[-1] = Run(pool, last.start, number + 1)
+    else:
+        pieces.append(Run(pool, number, number + 1))
