@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -59,6 +60,11 @@ def if_possible() -> Iterator[None]:
     except OSError as error:
         if not is_system_error(error):
             raise
+
+
+def pause_for_lock() -> None:
+    """Wait up to 3 ms before another try at a lock. The odds are the same for all who wait."""
+    time.sleep(0.0002 + os.urandom(1)[0] / 256 * 0.0028)  # apps seed the shared generator
 
 
 def sync_folder(folder: str) -> None:

@@ -1,7 +1,6 @@
 """Locks that hold across threads and processes, and that a killed holder gives up."""
 
 import os
-import random
 import threading
 import time
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 from filelock import lock_descriptor, unlock_descriptor
 
 from chatkeep._concurrency.forks import reset_after_fork
-from chatkeep.drivers.disk import with_private_file
+from chatkeep.drivers.disk import pause_for_lock, with_private_file
 from chatkeep.drivers.interrupts import LockTimeoutError, holding
 
 T = TypeVar("T")
@@ -42,7 +41,7 @@ class Locks:
                 while not lock_descriptor(descriptor, blocking=False):
                     if time.monotonic() > deadline:
                         raise LockTimeoutError(f"another process holds the lock {path!r}")
-                    time.sleep(random.uniform(0.0002, 0.003))
+                    pause_for_lock()
                 try:
                     return action(*args)
                 finally:

@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 from weakref import WeakSet, finalize
 
 from chatkeep._concurrency.runtime import BLOCKING, run_blocking
-from chatkeep.drivers.disk import make_folder
+from chatkeep.drivers.disk import make_folder, pause_for_lock
 from chatkeep.drivers.sql.address import OPTIONS
 from chatkeep.drivers.sql.connections import Rows, Statement, Values, render
 from chatkeep.drivers.sql.faults import FaultError, is_foreign
@@ -54,7 +55,7 @@ class _FilePool(Pool):
     def __init__(self, path: Path, settings: DriverSettings, size: int) -> None:
         super().__init__(self._open, size, min(settings.timeout, _LONGEST_WAIT))
         self.path, self._create, self._found = path, settings.create_schema, False
-        # Threads queue here, since SQLite's own wait for its lock is a series of sleeps.
+        # Threads queue here, since the wait for SQLite's lock is a series of sleeps.
         self.writer = threading.RLock()  # which knows its holder, whatever cut a call short
         self.log_holds_erased_text = False
         with _FORKING:
@@ -106,28 +107,44 @@ class _SqliteConnection(PooledConnection):
     async def set_up(self) -> None:
         log = f"PRAGMA journal_size_limit = {_LOG_BYTES}; PRAGMA journal_mode = WAL;"
         inode = os.stat(self._path).st_ino
-        self._connection.executescript(f"{_SETUP} {log}")
+        self._connection.executescript(f"{_SETUP} {log} PRAGMA busy_timeout = 0;")
         self._inode = inode
 
+    def _run(self, sql: str, cells: Any = ()) -> sqlite3.Cursor:
+        """Run a statement, and wait for any lock that it needs.
+
+        SQLite's own pauses grow to 100 ms, so whoever had waited longest would get the lock last.
+        """
+        deadline = None
+        while True:
+            try:
+                return self._cursor.execute(sql, cells)
+            except sqlite3.OperationalError as error:
+                deadline = deadline or time.monotonic() + self._pool.timeout
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            pause_for_lock()
+
     async def execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
-        cursor = self._cursor.execute(*render(statement, values, self.dialect))
+        cursor = self._run(*render(statement, values, self.dialect))
         return cursor.fetchall(), cursor.rowcount
 
     async def change(self, statement: Statement, values: Values) -> int:
-        return self._cursor.execute(*render(statement, values, self.dialect)).rowcount
+        return self._run(*render(statement, values, self.dialect)).rowcount
 
     async def begin(self, statements: Sequence[Statement]) -> None:
         if not self._pool.writer.acquire(True, self._pool.timeout):
             raise FaultError(Fault.BUSY, "database is locked")
         for statement in statements:
-            self._cursor.execute(str(statement))
+            self._run(str(statement))
 
     async def commit(self, statement: Statement, *, erased: bool = False) -> None:
         pool = self._pool
         # If a reader outlasted the last wait, each commit tries once, and none waits again.
         patience = 0 if pool.log_holds_erased_text else min(_SECONDS_FOR_READERS, pool.timeout)
         pool.log_holds_erased_text |= erased
-        self._cursor.execute(str(statement))
+        self._run(str(statement))
         try:
             if pool.log_holds_erased_text:
                 pool.log_holds_erased_text = not self._empty_log(time.monotonic() + patience)
@@ -154,7 +171,7 @@ class _SqliteConnection(PooledConnection):
         the file. So none is automatic, and `other` runs this one while we hold the write lock.
         """
         with self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
+            self._run("BEGIN IMMEDIATE")
             other.executescript(f"{_SETUP} PRAGMA wal_checkpoint(PASSIVE);")
 
     def _empty_log(self, deadline: float) -> bool:
