@@ -149,3 +149,10 @@ def test_a_closed_stream_gives_no_traceback(tmp_path, monkeypatch, words, closed
     run = subprocess.run(command, capture_output=True, preexec_fn=lambda: os.close(closed))
     output = run.stdout + run.stderr
     assert (run.returncode, said in output, output.count(b"\n")) == (status, True, 1), output
+
+
+def test_a_terminal_is_shown_a_count(chatkeep, large, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    status, _, err = chatkeep("copy", large, "memory://")
+    assert (status, "30 memories" in err) == (0, True)

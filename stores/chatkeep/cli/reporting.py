@@ -1,6 +1,9 @@
 """Showing a transfer as it runs, and its report when it ends."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -26,28 +29,15 @@ def run_and_report(
 
     With `named`, the user chose the ids, and is told which of them are missing.
     """
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
-
-    console = Console(stderr=True)
-    columns = SpinnerColumn(), f"{verb}: {{task.completed:,.0f}} memories", TimeElapsedColumn()
-    bar = Progress(
-        *columns,
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    )
-    task = bar.add_task(verb, total=None)
 
     def advance(outcome: "Outcome") -> None:
-        bar.advance(task)
+        count_one()
         is_missing = named and outcome.status == "gone"
         if detail := "it does not exist" if is_missing else outcome.detail:
             whose = f" {outcome.memory_id[:200]!r}" if outcome.memory_id else ""
             complain(detail, f"{outcome.status}{whose}")
 
-    with bar:
+    with _counter(verb) as count_one:
         report = transfer(advance)
     if format is Format.JSON:
         counts = {str(status): count for status, count in report.counts.items()}
@@ -56,3 +46,18 @@ def run_and_report(
     else:
         typer.echo(f"{'Dry run: ' if dry_run else ''}{report}", err=to_stderr)
     return report
+
+
+@contextmanager
+def _counter(verb: str) -> Iterator[Callable[[], None]]:
+    """A function that counts one more memory, on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console  # slow to import
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), f"{verb}: {{task.completed:,.0f}} memories", TimeElapsedColumn()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        yield partial(bar.advance, bar.add_task(verb, total=None))
