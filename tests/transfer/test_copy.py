@@ -19,6 +19,7 @@ from chatkeep import (
 from chatkeep.drivers.memory import open_driver
 from chatkeep.store.backup import BackupInfo
 from chatkeep.transfer import copy, export, import_file, rewrite
+from chatkeep.transfer.endpoint import Endpoint
 from chatkeep.transfer.overlap import overlapped
 from tests.backends import PERSISTENT, SERIALIZERS
 from tests.transfer.memories import DictStore, contents, damage, fill, run_sql, say, texts
@@ -329,3 +330,9 @@ def test_a_long_memory_is_rewritten_beside_a_writer(tmp_path, source, length, pa
     assert texts(source, "a") == [*map(str, range(length)), *added]
     frames = run_sql(tmp_path / "source.db", "SELECT data FROM chatkeep_frames")
     assert {data.split(b" ")[4] for (data,) in frames} == {b"msgpack"}
+
+
+@pytest.mark.parametrize(("kind", "threads"), [("sqlite", 1), ("file", 1), ("redis", 8)])
+def test_reads_overlap_only_where_they_wait_for_a_server(fresh_url, kind, threads):
+    with open_store(fresh_url(kind)) as store:
+        assert Endpoint(store).reading_threads() == threads

@@ -34,6 +34,7 @@ FAULTS_OF_ONE = (ConflictError, CorruptDataError, InvalidInputError, LimitError)
 
 _IDS_PER_PAGE = 500
 _SAMPLE = 100  # memories that are read to see whether a store was opened rightly
+_IN_PROCESS = ("memory:", "sqlite:", "file:", "leveldb:")
 
 
 def _call_here(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -83,6 +84,11 @@ class Endpoint:
         """How many threads to use. Someone's own store may be tied to the caller's thread."""
         count = as_count("workers", wanted)
         return count if self.is_built_in else 1
+
+    def reading_threads(self) -> int:
+        """How many to use for reads alone. With no server to wait for, more only cost time."""
+        url = admin.place_of(self.store) if self.is_built_in else ""
+        return 1 if url.lower().startswith(_IN_PROCESS) and not self._is_async else self.threads()
 
     def memory_ids(self) -> Iterator[str]:
         """The store's own listing."""
@@ -163,7 +169,7 @@ class Endpoint:
         """Raise `UnreadableDataError` if one of the first memories does, or any of them."""
         if self.is_built_in:
             ids, most = Selection(self), None if everything else _SAMPLE
-            deque(overlapped(self.take_if_healthy, islice(ids, most), WORKERS), 0)
+            deque(overlapped(self.take_if_healthy, islice(ids, most), self.reading_threads()), 0)
             ids.require_readable()
 
 

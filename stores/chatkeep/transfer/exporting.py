@@ -79,7 +79,7 @@ def export(
         separator = b"\n"
         stream.write(b"[" if array else b"")
         for outcome, line, size in overlapped(
-            partial(_encode, keys, dialect), keys, live.threads()
+            partial(_encode, keys, dialect), keys, live.reading_threads()
         ):
             if line:
                 line = _ACTIVE.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), line)

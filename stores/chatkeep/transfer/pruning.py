@@ -117,4 +117,4 @@ def stale_besides(seen: set[str], notes: Notes) -> Iterator[Outcome]:
         return notes.leftover(key, present) if present else None
 
     others = (key for key in Selection(notes.target) if key not in seen)
-    return map(stale, filter(None, overlapped(examine, others, notes.target.threads())))
+    return map(stale, filter(None, overlapped(examine, others, notes.target.reading_threads())))
