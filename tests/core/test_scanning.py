@@ -145,3 +145,24 @@ def test_a_backup_of_a_window_alone_is_one_read(memory_url):
         for backup in (cold, store.backup("id")):
             assert (script(backup.messages), backup.history) == ("U1 A1", True)
             assert 800 < backup.ttl <= 1000
+
+
+def test_the_newest_messages_are_read_without_the_moves_of_old_ones(memory_url):
+    store, driver = watched_store(memory_url)
+    memory = ChatMemory(store, "id", MessageWindow(2), history=True)
+    for number in range(150):
+        memory.annotate(memory.add(*chat("U A"))[1].id, rating=number)
+    for message in list(memory.history())[::40]:
+        memory.annotate(message.id, seen=True)
+    said = list(memory.history())
+    assert [m.metadata["rating"] for m in said[1::2]] == list(range(150))
+    assert sum("seen" in message.metadata for message in said) == 8
+    page, backwards = memory.history_page(7, newest_first=True), []
+    while page.cursor:
+        backwards += page.messages
+        page = memory.history_page(7, page.cursor, newest_first=True)
+    assert backwards + page.messages == said[::-1]
+    memory.add(*chat("U A " * 20))
+    driver.forget()
+    memory.history_page(7, newest_first=True)
+    assert driver.calls.count("frames") == 1

@@ -60,26 +60,36 @@ async def page_out_moves(engine: Engine, key: str, draft: Draft, everything: boo
 class MovedRecords:
     """The moved records of one scan, each fetched as the scan comes to its place."""
 
-    def __init__(self, engine: Engine, key: str, state: State, backwards: bool) -> None:
-        self._engine, self._key, self._state, self._backwards = engine, key, state, backwards
+    def __init__(self, engine: Engine, key: str, state: State, span: Span, backwards: bool) -> None:
+        self._engine, self._key, self._state = engine, key, state
+        self._span, self._backwards = span, backwards
         self._waiting: list[Move] = []  # the next that the scan will reach is last
         self._frames: list[Span] = []
         self._fetched: dict[int, Record] = {}
-
-    async def find(self, span: Span) -> None:
-        """Learn which records with a place in `span` have moved."""
-        state = self._state
-        moves = {
-            Move(s.place, s.place + 1, s.first, s.end) for s in state.slots if s.place != s.first
-        }
-        moves.update(state.meta.moves)
-        for page in state.meta.move_pages:
-            moves.update((await _read_page(self._engine, self._key, state, page[:2]))[1])
-        self._frames = merged((move.first, move.end) for move in moves)
-        self._waiting = sorted(
-            (move for move in moves if move.low < span[1] and move.high > span[0]),
-            key=lambda move: move.high if self._backwards else -move.low,
+        self._unread_pages = list(state.meta.move_pages)  # oldest first
+        slots = (slot for slot in state.slots if slot.place != slot.first)
+        self._learn(
+            [*state.meta.moves, *(Move(s.place, s.place + 1, s.first, s.end) for s in slots)]
         )
+
+    async def reach(self, place: int) -> None:
+        """Learn of all moves from this place on. A page tells only of places before its own.
+
+        So a read of the newest messages costs the same however many older ones were edited.
+        """
+        moves: list[Move] = []
+        while self._unread_pages and self._unread_pages[-1][0] > place:
+            frames = self._unread_pages.pop()[:2]
+            moves += (await _read_page(self._engine, self._key, self._state, frames))[1]
+        self._learn(moves)
+
+    def _learn(self, moves: list[Move]) -> None:
+        if not moves:
+            return
+        low, high = self._span
+        self._frames = merged([*self._frames, *(move[2:] for move in moves)])
+        self._waiting += [move for move in moves if move.low < high and move.high > low]
+        self._waiting.sort(key=lambda move: move.high if self._backwards else -move.low)
 
     def fill(self, frames: Span) -> bool:
         """Whether these frames hold nothing but moved records."""

@@ -35,15 +35,15 @@ async def scan(
     A scan of everything also proves that no message is missing.
     """
     retrier, assembler = engine.retrier, Assembler(state.revision, skips_moved=True)
-    moved = MovedRecords(engine, key, state, backwards)
+    moved = MovedRecords(engine, key, state, span, backwards)
     low, high = span
     width, seen = _FIRST_PAGE_FRAMES, 0
     try:
-        await moved.find(span)
         while low < high:
             page = (max(low, high - width), high) if backwards else (low, min(high, low + width))
             low, high = (low, page[0]) if backwards else (page[1], high)
             frames: list[Frame] = []
+            await moved.reach(page[0])
             if not moved.fill(page):
                 frames = await retrier.call(retrier.deadline(), retrier.driver.frames, key, page)
             joined = starmap(assembler.add, sorted(frames, reverse=backwards))
