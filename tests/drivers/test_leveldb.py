@@ -217,6 +217,30 @@ def test_what_a_user_erases_leaves_the_files(folder, place, erasure):
         assert store.get_messages("other") == [Message.user(noise("other"))]
 
 
+def test_reads_go_on_during_an_erasure_and_keep_no_old_table(url, folder):
+    class ReadMeanwhile:
+        """Has another thread read, and an iterator stay open, around the first real compaction."""
+
+        def __getattr__(self, name):
+            return getattr(db, name)
+
+        def compact_range(self, start, stop):
+            if start == b"\0" or seen:
+                return db.compact_range(start=start, stop=stop)
+            with db.iterator(), ThreadPoolExecutor(1) as pool:
+                seen.append(pool.submit(driver.read, "other").result())
+                return db.compact_range(start=start, stop=stop)
+
+    with open_raw(url) as driver:
+        other, seen = driver.write("other", None, [b"kept"]), []
+        driver.write("k", None, [noise("erased").encode()])
+        database = driver.driver._opened
+        db, database._db = database._db, ReadMeanwhile()
+        driver.delete("k", "")
+        assert seen == [(other, {0: b"kept"})]
+        assert not is_on_disk(folder, noise("erased"))
+
+
 def test_clearing_an_expired_memory_erases_it_too(url, folder):
     with open_store(url, ttl=0.001) as store:
         store.update_messages("k", [Message.user(noise("expired"))])

@@ -13,7 +13,7 @@ import plyvel
 
 from chatkeep._concurrency.forks import reset_after_fork
 from chatkeep.drivers import disk
-from chatkeep.drivers.interrupts import holding
+from chatkeep.drivers.interrupts import holding, is_system_error
 from chatkeep.errors import (
     ConfigError,
     CorruptDataError,
@@ -55,7 +55,8 @@ class Database:
     """A database in `folder`, or else the caller's own `client`.
 
     Readers hold `reading` and writers `writing`, so that reads do not wait for the disk. Closing
-    takes both, because plyvel crashes if it is closed while in use. So does erasing.
+    takes both, because plyvel crashes if it is closed while in use. So does the end of
+    an erasure.
     """
 
     def __init__(self, folder: str | None, client: Any) -> None:
@@ -167,8 +168,11 @@ class Database:
             raise
         self._writes += 1
         if self._count_file:
-            with disk.if_possible():  # the batch stands, and a count that lags does no harm
+            try:
                 disk.write_at(self._count_file.fileno(), 0, writes)
+            except OSError as error:  # the batch stands, and a count that lags does no harm
+                if not is_system_error(error):
+                    raise
 
     def write_and_erase(
         self, changes: Iterable[Change], ranges: Sequence[tuple[bytes, bytes]]
@@ -177,20 +181,27 @@ class Database:
         # LevelDB never compacts the deepest table of a range by itself. So the old values must be
         # in a table before their deletions are. Compacting any range moves the log to a table.
         self._db.compact_range(start=b"\0", stop=b"\0")
-        with self.reading:  # a reader's snapshot would keep the old values alive
+        with self.reading:  # an earlier reader's snapshot would keep the old values alive
             self.write(changes)
-            # LevelDB's own compactions can meanwhile move old values deeper than this one goes.
+        self._compact(ranges)  # the long part, during which reads go on
+        # LevelDB's own compactions can meanwhile have moved old values deeper than that one went.
+        # Another pass also removes the old tables that a reader was still using.
+        with self.reading:
             for _ in range(_MOST_PASSES):
-                tables = self._db.get_property(b"leveldb.sstables")
-                for start, stop in ranges:
-                    self._db.compact_range(start=start, stop=stop)
-                if tables == self._db.get_property(b"leveldb.sstables"):
+                if not self._compact(ranges):
                     break
         try:
             self._db.write_batch().write()  # only a later write tells that a compaction failed
         except plyvel.Error as error:
             self._write_failed = True
             _logger.warning("erased messages are still in LevelDB's files: %s", text_of(error))
+
+    def _compact(self, ranges: Sequence[tuple[bytes, bytes]]) -> bool:
+        """Compact the ranges, and say whether any table changed meanwhile."""
+        tables = self._db.get_property(b"leveldb.sstables")
+        for start, stop in ranges:
+            self._db.compact_range(start=start, stop=stop)
+        return bool(tables != self._db.get_property(b"leveldb.sstables"))
 
 
 def _check_folder(folder: str, create: bool) -> bool:

@@ -143,10 +143,12 @@ class LevelDBDriver(Driver):
         entry = _Entry(head.revision, head.start, head.end, head.listed, head.meta, expires)
         return [*changes, (self._heads + name, _encode(entry))]
 
-    def _ranges(self, name: bytes, span: Span) -> list[tuple[bytes, bytes]]:
-        """The first and last key of some frames, and of their head."""
-        first, last = (self._frame_prefix(name) + number.to_bytes(8) for number in span)
-        return [(first, last), (self._heads + name, self._heads + name)]
+    def _ranges(self, name: bytes, spans: list[Span]) -> list[tuple[bytes, bytes]]:
+        """The first and last key of any frames in ordered spans, and of their head."""
+        prefix, head = self._frame_prefix(name), (self._heads + name, self._heads + name)
+        if not spans:
+            return [head]
+        return [(prefix + spans[0][0].to_bytes(8), prefix + spans[-1][1].to_bytes(8)), head]
 
     async def load(self, key: str, known: str | None, since: int) -> Snapshot | Unchanged | None:
         def read(db: Any) -> Snapshot | Unchanged | None:
@@ -171,8 +173,7 @@ class LevelDBDriver(Driver):
             changes = self._deletions(db, name, stored) if stored and not live else []
             changes += self._changes(name, live, commit)
             if commit.erases:
-                span = (commit.drop[0][0], commit.drop[-1][1]) if commit.drop else (0, 0)
-                database.write_and_erase(changes, self._ranges(name, span))
+                database.write_and_erase(changes, self._ranges(name, commit.drop))
             else:
                 database.write(changes)
             return True
@@ -199,7 +200,7 @@ class LevelDBDriver(Driver):
                 entry = None
             # An absent key too, since what it held before it expired may still be in the files.
             if entry is None or entry.expired or entry.revision.startswith(prefix):
-                ranges = self._ranges(name, (0, 2**64 - 1))
+                ranges = self._ranges(name, [(0, 2**64 - 1)])
                 database.write_and_erase(self._deletions(db, name, entry), ranges)
 
         name, database = key.encode(), self._opened
