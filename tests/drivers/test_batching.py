@@ -17,6 +17,8 @@ from chatkeep import (
 )
 from chatkeep.drivers.mongodb.layout import KEEP
 from chatkeep.encryption import new_key
+from chatkeep.store.driver import DriverSettings
+from chatkeep.store.driver.cancellation import CancelSafeDriver
 from chatkeep.store.driver.registry import make_driver
 from chatkeep.store.driver.wrapper import DriverWrapper
 from tests.backends import with_options
@@ -249,3 +251,18 @@ def test_a_stores_threads_end_with_it(url, closes):
         thread.join(10)
     assert 1 < len(started) <= 8
     assert not any(thread.is_alive() for thread in started)
+
+
+@pytest.mark.parametrize("backend", ["memory"])
+def test_a_write_whose_own_task_is_cancelled_before_it_starts_does_not_hang(url):
+    async def run():
+        driver = CancelSafeDriver(make_driver(DriverSettings(url=url, asynchronous=True)), 10)
+        caller = asyncio.create_task(driver.commit("k", commit_after(None, [b"a"])))
+        await asyncio.sleep(0)
+        [write] = asyncio.all_tasks() - {caller, asyncio.current_task()}
+        write.cancel()
+        await asyncio.wait([caller], timeout=10)
+        assert caller.cancelled()
+        assert await driver.load("k", None, 0) is None
+
+    asyncio.run(run())

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -302,3 +303,22 @@ def test_a_value_of_the_wrong_type_is_damage_until_deleted(url, damage):
             store.append_messages("k", say("b"))
         store.delete_messages("k")
         assert store.get_messages("k") == []
+
+
+def test_the_pauses_of_a_wait_for_the_write_lock_do_not_grow(tmp_path, monkeypatch):
+    def sleep(seconds):
+        pauses.append(seconds)
+        if len(pauses) == 200:
+            other.rollback()
+
+    path, pauses = tmp_path / "chat.db", []
+    with (
+        open_raw(f"sqlite:///{path}") as driver,
+        contextlib.closing(sqlite3.connect(path)) as other,
+    ):
+        other.execute("BEGIN IMMEDIATE")
+        monkeypatch.setattr("chatkeep.drivers.disk.time", SimpleNamespace(sleep=sleep))
+        head = driver.write("k", None, [b"a"])
+        assert driver.read("k") == (head, {0: b"a"})
+    assert len(pauses) == 200
+    assert max(pauses) <= 0.003

@@ -30,7 +30,7 @@ def compile_for(statement: Statement, dialect: Dialect) -> Compiled:
     parts = statement if isinstance(statement, tuple) else (statement,)
     clauses = [text(part) if isinstance(part, str) else part for part in parts]
     compiled: list[Any] = [clause.compile(dialect=dialect) for clause in clauses]
-    places = [(part, name) for part in compiled for name in getattr(part, "positiontup", 0) or ()]
+    places = [(c, name) for c in compiled for name in getattr(c, "positiontup", None) or ()]
     binary = [isinstance(part.binds[name].type, LargeBinary) for part, name in places]
     constants = {k: v for part in compiled for k, v in (part.params or {}).items() if v is not None}
     return Compiled("; ".join(map(str, compiled)), [name for _, name in places], binary, constants)
