@@ -1,10 +1,11 @@
 """`Message`: one immutable entry of a conversation."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 import msgspec
 from msgspec.structs import force_setattr, replace
@@ -20,6 +21,7 @@ from chatkeep.parts import (
     as_parts,
     checked_parts,
     footprint_of,
+    images_in,
     is_bound,
 )
 from chatkeep.values import EMPTY, Freezer, FrozenDict
@@ -41,9 +43,38 @@ TRAITS = attrgetter("_traits")
 
 # The objects around a message's text, with what the store and the prompt keep beside it.
 _BYTES_PER_MESSAGE = 1500
+_FOOTPRINT = attrgetter("_derived.footprint")
+_LINKED = (ToolCall, ToolResult)
 
 
-class Native(msgspec.Struct, frozen=True, dict=True):
+class Derived(msgspec.Struct):
+    """What is worked out once from a message. The store shares its messages between calls."""
+
+    footprint: int  # a high estimate of the bytes that the message takes in memory
+    holds_bytes: bool  # False if its stored form surely has none
+    has_thinking: bool  # Claude's reasoning, which is valid only behind its own prefix
+    links: Sequence[tuple[int, ToolCall | ToolResult]]  # its calls and results, by position
+    images: int  # how many pictures it has
+    # These are filled in when they are first needed.
+    step: Any = None
+    content_hash: int = 0
+    tokens: tuple[Any, ...] = (None, 0)  # recent counters, the latest first, each with its count
+    stub: "tuple[int, Message | None] | None" = None  # a size, and the message cut to that
+
+
+class _WithDerived:
+    """Slots are quicker to read than `__dict__`, and are not fields."""
+
+    __slots__ = ("_derived", "_traits")
+    _derived: Derived
+    _traits: int
+
+
+class _WithReading:
+    __slots__ = ("_reading",)
+
+
+class Native(msgspec.Struct, _WithReading, frozen=True):
     """A message as its dialect spells it. `body` is frozen plain data."""
 
     dialect: str
@@ -52,9 +83,9 @@ class Native(msgspec.Struct, frozen=True, dict=True):
     without_bytes: bool = False  # the body is known to hold none
     developer: bool = False  # its role is OpenAI's `developer`
 
-    def note_footprint(self, footprint: int) -> None:
-        """Keep what was measured as the body was frozen, so that no message goes over it again."""
-        self.__dict__["footprint"] = footprint
+    def note_reading(self, role: Role, parts: tuple[Part, ...], footprint: int | None) -> None:
+        """Keep what was found as the body was read, so that no message goes over it again."""
+        force_setattr(self, "_reading", (role, parts, footprint))
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -90,17 +121,13 @@ def _new_id() -> str:
     return os.urandom(12).hex()
 
 
-def _now() -> datetime:
-    return datetime.now(UTC)
-
-
 def check_label(name: str, value: object) -> None:
     """Refuse an id that is not short, printable text."""
     if type(value) is not str or not 0 < len(value) <= 256 or not value.isprintable():
         raise InvalidInputError(f"{name} must be 1 to 256 printable characters")
 
 
-class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
+class Message(msgspec.Struct, _WithDerived, frozen=True, eq=False, dict=True):
     """One message, which never changes.
 
     Make one with `system`, `user`, `assistant` or `tool`, or with `chatkeep.dialects.load`.
@@ -128,7 +155,7 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
     parts: tuple[Part, ...] = ()
     metadata: Mapping[str, Any] = msgspec.field(default_factory=lambda: EMPTY)
     id: str = msgspec.field(default_factory=_new_id)
-    created_at: datetime = msgspec.field(default_factory=_now)
+    created_at: datetime = msgspec.field(default_factory=partial(datetime.now, UTC))
     is_summary: bool = False
     native: Native | None = None
     ends_cut: bool = False
@@ -136,36 +163,24 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
     request_id: str | None = None
     usage: Usage | None = None
 
-    if TYPE_CHECKING:  # worked out once and kept in `__dict__`, so that they are not fields
-
-        @property
-        def _traits(self) -> int: ...
-
-        @property
-        def _footprint(self) -> int:
-            """A high estimate of the bytes that the message takes in memory."""
-
-        @property
-        def _holds_bytes(self) -> bool:
-            """False if its stored form surely has none."""
-
-        @property
-        def _has_thinking(self) -> bool:
-            """Whether it has Claude's reasoning, which is valid only behind its own prefix."""
-
     def __post_init__(self) -> None:
         native, footprint, holds_bytes = self.native, None, True
         if native is not None:
+            reading = getattr(native, "_reading", None)
+            if reading is None:
+                native.note_reading(self.role, self.parts, None)
             # A copy with other parts must not keep a body that says something else.
-            known, read_as = native.__dict__, (self.role, self.parts)
-            if known.setdefault("read_as", read_as) != read_as:
+            elif reading[1] != self.parts or reading[0] != self.role:
                 force_setattr(self, "native", None)
             elif self.metadata is EMPTY:
-                footprint, holds_bytes = known.get("footprint"), not native.without_bytes
+                footprint, holds_bytes = reading[2], not native.without_bytes
         if footprint is None:
             freezer = self._check_content()
-            footprint, holds_bytes = freezer.footprint, freezer.holds_bytes
-        self._check_identity()
+            footprint, holds_bytes = freezer.footprint(), freezer.holds_bytes
+        check_label("a message's id", self.id)
+        is_in_utc = type(self.created_at) is datetime and self.created_at.tzinfo is UTC
+        if not (is_in_utc and self.request_id is None and self.usage is None):
+            self._check_origin()
         self._derive(footprint, holds_bytes)
 
     def _check_content(self) -> Freezer:
@@ -186,29 +201,28 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
             force_setattr(self, "metadata", freezer.freeze(metadata, "metadata"))
         return freezer
 
-    def _check_identity(self) -> None:
-        check_label("a message's id", self.id)
+    def _check_origin(self) -> None:
         if self.request_id is not None:
             check_label("request_id", self.request_id)
         if self.usage is not None and type(self.usage) is not Usage:
             raise InvalidInputError(f"usage must be a Usage, not {type(self.usage).__name__}")
-        if type(self.created_at) is datetime and self.created_at.tzinfo is UTC:
-            return
         if not isinstance(self.created_at, datetime) or self.created_at.utcoffset() is None:
             raise InvalidInputError("created_at must be a datetime with a time zone")
         force_setattr(self, "created_at", self.created_at.astimezone(UTC))
 
     def _derive(self, footprint: int, holds_bytes: bool) -> None:
-        role, native, traits, has_thinking = self.role, self.native, 0, False
-        for part in self.parts:
+        role, native = self.role, self.native
+        traits, images, has_thinking, links = 0, 0, False, []
+        for position, part in enumerate(self.parts):
             footprint += footprint_of(part, native is not None)
             if type(part) is Text:
                 if part.system:
                     traits |= SYSTEM
-            elif type(part) is ToolCall:
-                traits |= CALLS
-            elif type(part) is ToolResult:
-                traits |= RESULTS
+                continue
+            images += len(images_in((part,)))
+            if isinstance(part, _LINKED):
+                traits |= CALLS if type(part) is ToolCall else RESULTS
+                links.append((position, part))
             elif is_bound(part):
                 has_thinking = role == "assistant"
         if self.is_summary:
@@ -219,9 +233,10 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
             traits = NOTE if self.is_note else SYSTEM
         elif role == "user" and not traits & RESULTS:
             traits |= STARTS_TURN
-        derived = self.__dict__
-        derived["_traits"], derived["_footprint"] = traits, _BYTES_PER_MESSAGE + footprint
-        derived["_holds_bytes"], derived["_has_thinking"] = holds_bytes, has_thinking
+        footprint += _BYTES_PER_MESSAGE
+        derived = Derived(footprint, holds_bytes, has_thinking, links or (), images)
+        force_setattr(self, "_traits", traits)
+        force_setattr(self, "_derived", derived)
 
     @classmethod
     def system(cls, text: str, **extras: Unpack[Extras]) -> Self:
@@ -273,12 +288,12 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         """The calls that this message makes."""
-        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+        return tuple([part for _, part in self._derived.links if isinstance(part, ToolCall)])
 
     @property
     def tool_results(self) -> tuple[ToolResult, ...]:
         """The results that this message carries."""
-        return tuple(part for part in self.parts if isinstance(part, ToolResult))
+        return tuple([part for _, part in self._derived.links if isinstance(part, ToolResult)])
 
     @property
     def dialect(self) -> str | None:
@@ -370,6 +385,11 @@ class Message(msgspec.Struct, frozen=True, eq=False, dict=True):
 def traits_of(messages: Iterable[Message]) -> bytes:
     """The traits of each message."""
     return bytes(map(TRAITS, messages))
+
+
+def weight_of(messages: Iterable[Message]) -> int:
+    """A high estimate of the bytes that the messages take in memory."""
+    return sum(map(_FOOTPRINT, messages))
 
 
 def checked_messages(messages: Any) -> list[Message]:

@@ -3,71 +3,89 @@
 from collections import deque
 from collections.abc import Sequence
 
-from chatkeep.messages import CALLS, FRAGMENT, RESULTS, Message
+import msgspec
+
+from chatkeep.messages import FRAGMENT, Message
 from chatkeep.parts import ToolCall, ToolResult
 
 # The index of a message, and of a part in it.
 Place = tuple[int, int]
-
-_ANY = ("any", "")
-_WITHOUT_ID = ("id", "")
+# By a value of one field, the responses that have calls with it, oldest first, and their places.
+_Index = dict[str | None, list[tuple[int, deque[Place]]]]
 
 
 def pair_results(messages: Sequence[Message]) -> dict[Place, Place]:
-    """Map each result's place to its call's. A result that has no call is left out.
+    """Map each result's place to its call's. A result that has no call is left out."""
+    return Pairing(messages).pairs
+
+
+def stands_alone(messages: Sequence[Message]) -> bool:
+    """Whether the messages answer all their calls, so that no later result can belong to them."""
+    return not Pairing(messages).leaves_calls_open()
+
+
+class Pairing(msgspec.Struct):
+    """The calls and results of some messages, paired in linear time.
 
     A result takes the nearest earlier response that has a matching unanswered call, and the first
     such call in it. Ids decide where both sides have one; otherwise the name, then the position.
+
+    Attributes:
+        pairs: From each result's place to its call's.
+        has_strays: Whether some result has no call here, or only one that it does not name.
     """
+
+    _messages: Sequence[Message]
     pairs: dict[Place, Place] = {}
-    waiting = _WaitingCalls()
-    response = previous = 0
-    for index, message in enumerate(messages):
-        traits = message._traits
-        if not traits & previous & FRAGMENT:
-            response = index
-        previous = traits
-        if not traits & (CALLS | RESULTS):
-            continue
-        for position, part in enumerate(message.parts):
-            if isinstance(part, ToolCall):
-                waiting.add(part, (index, position), response)
-            elif isinstance(part, ToolResult) and (call := waiting.answer(part)):
-                pairs[index, position] = call
-    return pairs
+    has_strays: bool = False
+    _calls: list[tuple[ToolCall, Place, int]] = []  # each with its response
+    _answered: set[Place] = set()
+    _indexes: dict[str, tuple[_Index, int]] = {}  # by field, with how many calls are filed
 
+    def __post_init__(self) -> None:
+        response = previous = 0
+        for index, message in enumerate(self._messages):
+            if not message._traits & previous & FRAGMENT:
+                response = index
+            previous = message._traits
+            for position, part in message._derived.links:
+                if isinstance(part, ToolCall):
+                    self._calls.append((part, (index, position), response))
+                elif call := self._call_of(part):
+                    self.pairs[index, position] = call
+                    if part.final:
+                        self._answered.add(call)
 
-class _WaitingCalls:
-    """Unanswered calls, filed under each way of finding them, so that pairing stays linear."""
+    def leaves_calls_open(self) -> bool:
+        """Whether a later result could answer one of the calls."""
+        return len(self._answered) < len(self._calls)
 
-    def __init__(self) -> None:
-        self._responses: dict[tuple[str, str], list[tuple[int, deque[Place]]]] = {}
-        self._answered: set[Place] = set()
+    def _call_of(self, result: ToolResult) -> Place | None:
+        if result.call_id:
+            if place := self._nearest("id", result.call_id):
+                return place
+            self.has_strays = True
+            return self._nearest("id", "")
+        if result.name and (place := self._nearest("name", result.name)):
+            return place
+        place = self._nearest("any", None)
+        self.has_strays |= bool(result.name) or not place
+        return place
 
-    def add(self, call: ToolCall, place: Place, response: int) -> None:
-        for key in (("id", call.id), ("name", call.name), _ANY):
-            responses = self._responses.setdefault(key, [])
+    def _nearest(self, field: str, value: str | None) -> Place | None:
+        index, filed = self._indexes.get(field) or ({}, 0)
+        for call, place, response in self._calls[filed:]:
+            responses = index.setdefault(getattr(call, field, None), [])
             if not responses or responses[-1][0] != response:
                 responses.append((response, deque()))
             responses[-1][1].append(place)
-
-    def answer(self, result: ToolResult) -> Place | None:
-        if result.call_id:
-            place = self._nearest(("id", result.call_id)) or self._nearest(_WITHOUT_ID)
-        else:
-            named = self._nearest(("name", result.name)) if result.name else None
-            place = named or self._nearest(_ANY)
-        if place and result.final:
-            self._answered.add(place)
-        return place
-
-    def _nearest(self, key: tuple[str, str]) -> Place | None:
-        responses = self._responses.get(key)
+        self._indexes[field] = index, len(self._calls)
+        responses = index.get(value, [])
         while responses:
-            calls = responses[-1][1]
-            while calls and calls[0] in self._answered:
-                calls.popleft()
-            if calls:
-                return calls[0]
+            places = responses[-1][1]
+            while places and places[0] in self._answered:
+                places.popleft()
+            if places:
+                return places[0]
             responses.pop()
         return None

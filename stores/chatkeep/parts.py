@@ -129,6 +129,17 @@ def as_parts(content: Content) -> tuple[Part, ...]:
     return tuple(Text(item) if isinstance(item, str) else item for item in content)
 
 
+def images_in(parts: Iterable[Part]) -> list[Image]:
+    """The pictures among the parts, and within their results."""
+    images = []
+    for part in parts:
+        if type(part) is Image:
+            images.append(part)
+        elif type(part) is ToolResult:
+            images += images_in(part.content)
+    return images
+
+
 def is_bound(part: Part) -> bool:
     """Whether a part is reasoning that is valid only behind the prefix it was made under."""
     return type(part) is Reasoning and part.provider == "anthropic"

@@ -1,11 +1,11 @@
 """Plain data: the values that every serializer gives back equal, checked and made read-only."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import chain
 from math import isfinite
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
-from msgspec import to_builtins
+from msgspec import Struct, to_builtins
 
 from chatkeep.errors import InvalidInputError, LimitError
 from chatkeep.limits import MAX_INTEGER_BITS, MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
@@ -17,6 +17,7 @@ Converter = Callable[[Any], Any]
 _LABELS = ("role", "type")
 _LONGEST_LABEL = 64
 _WORTH_COUNTING = 10_000
+_ONLY_TEXT = frozenset((str,))
 _CONTAINERS = (dict, list)
 
 
@@ -79,8 +80,12 @@ class _BadValueError(Exception):
         self.reason = reason
         self.path = ""
 
+    def under(self, key: str | int) -> Self:
+        self.path = f"[{key[:_LONGEST_LABEL] if isinstance(key, str) else key!r}]{self.path}"
+        return self
 
-class Freezer:
+
+class Freezer(Struct, gc=False):
     """Checks, freezes and measures the values of one message, in one pass.
 
     A round trip through msgspec would check them too, but cannot stop at a limit.
@@ -89,17 +94,14 @@ class Freezer:
         holds_bytes: Whether any of them was bytes, for which JSON has no form.
     """
 
-    __slots__ = (
-        *("_bytes", "_convert", "_overhead", "_unchecked_values", "_values", "_whole"),
-        "holds_bytes",
-    )
+    _convert: Converter | None = None
+    holds_bytes: bool = False
+    _bytes: int = 0
+    _overhead: int = 0
+    _values: int = 0
+    _unchecked_values: int = 0  # how many there may be before `_whole` is counted
+    _whole: Any = None
 
-    def __init__(self, convert: Converter | None = None) -> None:
-        self._convert = convert
-        self._bytes = self._values = self._overhead = 0
-        self.holds_bytes = False
-
-    @property
     def footprint(self) -> int:
         """A high estimate of the bytes that the frozen values take in memory."""
         return self._bytes + self._overhead
@@ -168,23 +170,30 @@ class Freezer:
         if not length:
             return EMPTY
         self._overhead += _BYTES_PER_DICT + _BYTES_PER_KEY * length
-        frozen = {}
+        frozen = dict(mapping) if _are_labels(mapping) else self._with_checked_keys(mapping)
+        for key, item in frozen.items():
+            if item is None:
+                continue
+            if type(item) is str and item.isascii():  # most values, which need no call
+                if key not in _LABELS or len(item) > _LONGEST_LABEL:
+                    self._bytes += len(item)
+                continue
+            try:
+                frozen[key] = self._freeze(item, depth + 1)
+            except _BadValueError as bad:
+                raise bad.under(key) from None
+        return FrozenDict(frozen)
+
+    def _with_checked_keys(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
+        checked = {}
         for key, item in mapping.items():
-            is_label = type(key) is str and len(key) <= _LONGEST_LABEL and key.isascii()
-            if not (is_label or isinstance(key, str)):
+            if not isinstance(key, str):
                 raise _BadValueError(f"has a key of type {type(key).__name__}; keys must be text")
             try:
-                name = key if is_label else self._text(key)
-                if type(item) is str and item.isascii():  # most values, which need no call
-                    if key not in _LABELS or len(item) > _LONGEST_LABEL:
-                        self._bytes += len(item)
-                    frozen[name] = item
-                else:
-                    frozen[name] = None if item is None else self._freeze(item, depth + 1)
+                checked[key if _are_labels([key]) else self._text(key)] = item
             except _BadValueError as bad:
-                bad.path = f"[{key[:_LONGEST_LABEL]!r}]{bad.path}"
-                raise
-        return FrozenDict(frozen)
+                raise bad.under(key) from None
+        return checked
 
     def _list(self, items: list[Any], depth: int) -> FrozenList:
         length = len(items)
@@ -199,8 +208,7 @@ class Freezer:
             for item in items:
                 frozen.append(self._freeze(item, depth + 1))
         except _BadValueError as bad:
-            bad.path = f"[{len(frozen)}]{bad.path}"
-            raise
+            raise bad.under(len(frozen)) from None
         return FrozenList(frozen)
 
     def _check_shape(self, depth: int) -> None:
@@ -215,6 +223,14 @@ class Freezer:
         self._bytes += size
         if self._bytes > MAX_MESSAGE_BYTES:
             raise _too_large()
+
+
+def _are_labels(keys: Collection[Any]) -> bool:
+    if not _ONLY_TEXT.issuperset(map(type, keys)):
+        return False
+    joined = "".join(keys)
+    is_short = len(joined) <= _LONGEST_LABEL or max(map(len, keys)) <= _LONGEST_LABEL
+    return is_short and joined.isascii()
 
 
 def _too_large() -> LimitError:

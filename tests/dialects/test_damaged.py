@@ -96,14 +96,15 @@ def test_writing_by_step_gives_what_writing_it_whole_does(windows, cuts, strict,
 def test_each_step_is_written_once(monkeypatch, turn, dialect, strict):
     window = chat("S U " + " ".join(turn.format(n) for n in range(50)) + " C(z) T(z)")
     build_prompt(window[:-2], dialect, strict=strict, pending="interrupt")
-    lengths, repair = [], steps.Repair
+    written, write = set(), steps._Window._write
 
-    def counting(messages, *args):
-        lengths.append(len(messages))
-        return repair(messages, *args)
+    def noting(window, number, *args):
+        written.add(window.bounds[number])
+        write(window, number, *args)
 
-    monkeypatch.setattr(steps, "Repair", counting)
-    assert build_prompt(window, dialect, strict=strict) == build_prompt(
-        window, dialect, strict=strict
-    )
-    assert lengths == [2]
+    monkeypatch.setattr(steps._Window, "_write", noting)
+    prompt = build_prompt(window, dialect, strict=strict)
+    assert written == {len(window) - 2}
+    written.clear()
+    assert build_prompt(window, dialect, strict=strict) == prompt
+    assert not written

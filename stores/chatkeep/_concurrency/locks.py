@@ -11,6 +11,16 @@ from chatkeep.errors import UnavailableError
 T = TypeVar("T")
 
 
+class _Holder(Waiter):
+    """A caller that found no queue, and so never waits."""
+
+    async def wait(self, timeout: float) -> bool:
+        return True
+
+    def wake(self) -> bool:
+        return True
+
+
 class KeyLocks:
     """First come, first served, among threads and the tasks of any event loops.
 
@@ -42,11 +52,14 @@ class KeyLocks:
         Raises:
             UnavailableError: The lock stayed taken for `timeout` seconds. Its text is `refusal`.
         """
-        waiter = runtime.waiter()
+        waiter: Waiter = _Holder()
         try:
             try:
-                if not (self._join(key, waiter) or await waiter.wait(timeout)):
-                    raise UnavailableError(refusal)
+                alone = [waiter]
+                if self._queues.setdefault(key, alone) is not alone:
+                    waiter = runtime.waiter()
+                    if not (self._join(key, waiter) or await waiter.wait(timeout)):
+                        raise UnavailableError(refusal)
                 return await work()
             finally:
                 self._leave(key, waiter)
@@ -92,14 +105,15 @@ class KeyLocks:
     def _leave(self, key: str, waiter: Waiter) -> None:
         """Leave the queue, and wake those at its front. Safe to repeat."""
         with self._guard:
-            queue = self._queues.get(key, [])
+            if (queue := self._queues.get(key)) is None:
+                return
             if waiter in queue:
                 queue.remove(waiter)
             place = 0
-            while place < self._width and place < len(queue):
+            while place < len(queue) and place < self._width:
                 if queue[place].acquired or queue[place].wake():
                     place += 1
                 else:
                     del queue[place]
-            if not queue:
-                self._queues.pop(key, None)
+            if not queue and self._queues.get(key) is queue:
+                del self._queues[key]

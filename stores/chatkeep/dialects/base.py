@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from chatkeep.dialects import media, objects
@@ -23,6 +24,9 @@ Writable = Text | Media | Reasoning | ToolCall
 EMPTY_RESULT = "(no output)"
 EMPTY_MESSAGE = "(empty message)"
 NO_REPLY = "(no reply)"
+
+_PART = itemgetter(1)
+_NOT_IN_RESULTS = frozenset((Reasoning, ToolCall, ToolResult))
 
 
 def provider_family(name: str | None) -> str | None:
@@ -245,11 +249,17 @@ def passage(block: Item, content: Located) -> list[Part]:
     return [Text(text), *others] if text.strip() else others
 
 
+def parts_in(located: Located) -> tuple[Part, ...]:
+    """The parts without their places."""
+    return tuple(map(_PART, located))
+
+
 def result_content(located: Located) -> tuple[Any, ...]:
     """Located parts as the content of a result."""
-    if any(isinstance(part, Reasoning | ToolCall | ToolResult) for _, part in located):
+    parts = parts_in(located)
+    if not _NOT_IN_RESULTS.isdisjoint(map(type, parts)):
         raise MalformedError("a tool result cannot hold reasoning, calls or other results")
-    return tuple(part for _, part in located)
+    return parts
 
 
 def is_text(block: object, kind: str = "text") -> bool:

@@ -1,8 +1,9 @@
 """Call ids that a provider accepts, chosen the same way each time."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
+
+import msgspec
 
 from chatkeep.parts import ToolCall
 
@@ -19,24 +20,21 @@ def short_id(call: ToolCall, attempt: int) -> str:
     return "".join(_DIGITS[byte % len(_DIGITS)] for byte in digest)
 
 
-class CallIds:
+class CallIds(msgspec.Struct):
     """Hands out ids in the order of the calls, so that a later call never changes an earlier."""
 
-    def __init__(
-        self, acceptable: re.Pattern[str], invent: Callable[[ToolCall, int], str] = short_id
-    ) -> None:
-        self._acceptable = acceptable
-        self._invent = invent
-        self.taken: set[str] = set()
-        self._attempts: Counter[str] = Counter()
+    _acceptable: re.Pattern[str]
+    _invent: Callable[[ToolCall, int], str] = short_id
+    _taken: set[str] = set()
+    _attempts: dict[str, int] = {}
 
     def assign(self, call: ToolCall) -> str:
         """The call's own id if that is acceptable and still free, else one made from it."""
         call_id = call.id
-        while call_id in self.taken or not self._acceptable.fullmatch(call_id):
+        while call_id in self._taken or not self._acceptable.fullmatch(call_id):
             series = self._invent(call, 1)  # calls with the same first choice share a counter
-            self._attempts[series] += 1
+            self._attempts[series] = self._attempts.get(series, 0) + 1
             call_id = self._invent(call, self._attempts[series])
         if call_id:
-            self.taken.add(call_id)
+            self._taken.add(call_id)
         return call_id

@@ -59,15 +59,18 @@ def hint(node: object, key: str) -> str | None:
 
 def choice(node: Item, key: str, options: dict[str, _T]) -> _T:
     """What a field's value stands for among `options`."""
-    value = required(node, key, str)
-    if value not in options:
-        raise MalformedError(f"{key!r} is {value[:40]!r}, not one of {', '.join(options)}")
-    return options[value]
+    try:
+        return options[node[key]]
+    except (KeyError, TypeError):
+        shown = required(node, key, str)[:40]
+    raise MalformedError(f"{key!r} is {shown!r}, not one of {', '.join(options)}")
 
 
 def dicts_at(node: Item, key: str) -> list[Item]:
     """A list of dicts, empty if it is missing or null."""
-    items: list[Any] = optional(node, key, list) or []
+    if node.get(key) is None:
+        return []
+    items: list[Any] = required(node, key, list)
     for at, item in enumerate(items):
         if not isinstance(item, dict):
             raise MalformedError(f"{key}[{at}] must be a dict, but is {describe(item)}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from chatkeep.dialects.base import Dialect
+from chatkeep.dialects.base import Dialect, parts_in
 from chatkeep.dialects.fields import Item, MalformedError, describe
 from chatkeep.dialects.recognise import recognise
 from chatkeep.dialects.registry import NAMES, base_name, dialect_named
@@ -12,7 +12,7 @@ from chatkeep.dialects.usage import usage_in
 from chatkeep.errors import InvalidInputError
 from chatkeep.messages import Message, Native
 from chatkeep.parts import ToolCall, ToolResult
-from chatkeep.values import Freezer
+from chatkeep.values import EMPTY, Freezer
 
 # The dialects in which {"role": ..., "content": text} is a message.
 _CHAT_DIALECTS = ("openai_chat", "anthropic", "openai_responses", "ollama")
@@ -94,15 +94,14 @@ def _load_item(dialect: Dialect, item: object, place: str) -> list[Message]:
 def _read(dialect: Dialect, body: Any, freezer: Freezer, fields: dict[str, Any]) -> Message:
     """The message of a body that `freezer` has frozen."""
     role, located = dialect.read(body)
-    parts = []
-    for _, part in located:
+    parts = parts_in(located)
+    for part in parts:
         if type(part) is ToolCall and role != "assistant":
             raise MalformedError("only the model's messages can hold tool calls")
         if type(part) is ToolResult and role not in ("user", "tool"):
             raise MalformedError(f"a tool result cannot be in a message of the role {role}")
-        parts.append(part)
     fragment = dialect.splits_responses and role == "assistant"
     developer = role == "system" and dialect.is_developer(body)
     native = Native(dialect.name, body, fragment, not freezer.holds_bytes, developer)
-    native.note_footprint(freezer.footprint)
-    return Message(role, tuple(parts), native=native, **fields)
+    native.note_reading(role, parts, freezer.footprint())
+    return Message(role, parts, fields.pop("metadata", EMPTY), native=native, **fields)

@@ -53,6 +53,7 @@ _ROLES: dict[str, Role] = {
 _AUDIO_FORMATS = ("wav", "mp3")
 _REASONING_TEXTS = ("reasoning_content", "reasoning")
 _THINKING_LISTS = ("thinking_blocks", "reasoning_details")
+_REASONING_FIELDS = frozenset(_REASONING_TEXTS + _THINKING_LISTS)
 MCP_BLOCKS = ("image", "audio", "resource", "resource_link")
 
 
@@ -112,6 +113,11 @@ def _read_thinking(body: Item) -> Located:
                 signature = hidden or hint(block, "signature")
                 located.append(((key, at), Reasoning(text, "anthropic", signature, bool(hidden))))
     return located
+
+
+def _read_reasoning(body: Item) -> Located:
+    keys = (key for key in _REASONING_TEXTS if isinstance(body.get(key), str))
+    return [((key,), Reasoning(body[key])) for key in keys]
 
 
 def read_file(file: Item) -> Part | None:
@@ -175,14 +181,11 @@ class OpenAIChat(Dialect):
         return role, located
 
     def _read_reply(self, body: Item, content: Located) -> Located:
-        # Beside signed thinking, these fields only repeat its text.
-        located: Located = _read_thinking(body) or [
-            ((key,), Reasoning(body[key]))
-            for key in _REASONING_TEXTS
-            if isinstance(body.get(key), str)
-        ]
-        located += content
-        if refusal := text_at(body, "refusal"):
+        located = content
+        if not _REASONING_FIELDS.isdisjoint(body):
+            # Beside signed thinking, the fields of text only repeat it.
+            located = (_read_thinking(body) or _read_reasoning(body)) + content
+        if refusal := optional(body, "refusal", str):
             located.append((("refusal",), Text(refusal)))
         if audio := optional(body, "audio", dict):
             if transcript := hint(audio, "transcript"):
@@ -270,17 +273,19 @@ class OpenAIChat(Dialect):
         body.setdefault("content", None if body["role"] == "assistant" else "")
 
     def clean(self, item: Item) -> Item:
-        if name := hint(item, "name"):
-            item["name"] = valid_name(name, PORTABLE_NAME)
-        else:
-            item.pop("name", None)
-        if item["role"] != "assistant" and isinstance(blocks := item.get("content"), list):
+        if "name" in item:
+            if name := hint(item, "name"):
+                item["name"] = valid_name(name, PORTABLE_NAME)
+            else:
+                del item["name"]
+        if item["role"] == "assistant":
+            _clean_reply(item)
+            return item
+        if isinstance(blocks := item.get("content"), list):
             item["content"] = [
                 respelled(block, self) if _is_from_mcp(block) else block for block in blocks
             ]
-        if item["role"] == "assistant":
-            _clean_reply(item)
-        elif _ROLES[item["role"]] == "tool":
+        if _ROLES[item["role"]] == "tool":
             item.update(role="tool", content=item.get("content") or "")
         return item
 

@@ -20,7 +20,7 @@ _BEDROCK_KEYS = frozenset(
 
 def recognise(body: Item) -> str | None:
     """The dialect that `body` is surely in. Plain text with a role fits several, so gives None."""
-    kind = hint(body, "type")
+    kind = hint(body, "type") if "type" in body else None
     if kind in _MESSAGE_TYPES:
         return _MESSAGE_TYPES[kind]
     if kind and ("additional_kwargs" in body or _is_wrapped(body)):
@@ -39,9 +39,10 @@ def recognise(body: Item) -> str | None:
     if "role" not in body:
         is_item = kind and (kind in ("reasoning", "compaction") or "_call" in kind)
         return "openai_responses" if is_item or body.get("object") == "response" else None
-    if _is_ollama(body):
+    calls = body.get("tool_calls")
+    if (calls or "images" in body or "tool_name" in body) and _is_ollama(body):
         return "ollama"
-    if "tool_call_id" in body or body.get("tool_calls") or body.get("function_call"):
+    if calls or "tool_call_id" in body or body.get("function_call"):
         return "openai_chat"
     content = body.get("content")
     for block in content if isinstance(content, list) else ():

@@ -75,13 +75,12 @@ def parts_of(message: Message) -> dict[int, Part]:
     return dict(enumerate(message.parts))
 
 
-class Renderer:
+class Renderer(msgspec.Struct):
     """Writes pieces in one dialect, and notes what has no place in it."""
 
-    def __init__(self, target: Dialect) -> None:
-        self._target = target
-        self._located: dict[int, Located] = {}
-        self.losses: list[Loss] = []
+    _target: Dialect
+    _located: dict[int, Located] = {}
+    losses: list[Loss] = []
 
     def render(self, pieces: list[Piece]) -> list[Entry]:
         """The entries for one piece, or for the pieces of one response."""

@@ -18,7 +18,7 @@ from chatkeep.memory.summaries import has_own_summary, is_summarized, log
 from chatkeep.messages import CALLS, RESPONSE, RESULTS, STARTS_TURN, Message
 from chatkeep.plugins import missing_extra
 from chatkeep.store.access import MemoryAccess
-from chatkeep.store.edits import Edit, View, cut_after, replacement
+from chatkeep.store.edits import Edit, View, cut_after, replacement, require_content
 from chatkeep.store.ids import MemoryId, key_of
 from chatkeep.store.rereading import reread_on_conflict
 from chatkeep.store.revision import Revise, Revision
@@ -89,36 +89,34 @@ class MemoryCore:
             arrangement.evict(self.rules)
         return arrangement
 
-    def adding(
-        self,
-        view: View,
-        added: Sequence[Message],
-        moved: Collection[int] = (),
-        dropped: Collection[int] = (),
-    ) -> tuple[Edit, list[Message]]:
-        """The edit that adds messages under the policy, and those messages as they are stored.
+    def adding(self, view: View, added: Sequence[Message]) -> tuple[Edit, list[Message]]:
+        """The edit that adds messages under the policy, and those messages as they are stored."""
+        return self._under_policy(Arrangement(view, added), view)
 
-        The stored messages at the indexes `moved` go to the end first, and those `dropped` go.
-        """
-        rest, carried, leaving = view, [], {*moved, *dropped}
-        if leaving:
-            staying = [at for at in range(len(view.messages)) if at not in leaving]
-            rest = View([view.messages[at] for at in staying], len(view.messages))
-            carried = [view.messages[at] for at in sorted(moved)]
-        arrangement = Arrangement(rest, [*carried, *added] if moved else added)
+    def adding_behind(
+        self, view: View, added: Sequence[Message], moved: Collection[int], dropped: Collection[int]
+    ) -> tuple[Edit, list[Message]]:
+        """The same, once the stored messages `moved` have gone to the end, and `dropped` away."""
+        if not (leaving := {*moved, *dropped}):
+            return self.adding(view, added)
+        stored = view.messages
+        staying = [at for at in range(len(stored)) if at not in leaving]
+        rest = View([stored[at] for at in staying], len(stored))
+        arrangement = Arrangement(rest, [*(stored[at] for at in sorted(moved)), *added])
+        edit, as_stored = self._under_policy(arrangement, view)
+        indexes = [*staying, *range(len(stored), len(stored) + len(edit.added) + len(edit.derived))]
+        edit.keep = [indexes[at] for at in arrangement.indexes()]
+        edit.discard = {*leaving, *(indexes[at] for at in edit.discard)}
+        edit.cut = len(edit.keep)
+        return edit, as_stored[len(moved) :]
+
+    def _under_policy(self, arrangement: Arrangement, view: View) -> tuple[Edit, list[Message]]:
         # Under a summary, whoever's policy it is, only the write that stores one may evict.
-        if not (self.rules.summarizing or is_summarized(view)):
-            arrangement.evict(self.rules)
-        edit = arrangement.edit(self.history)
         if self.rules.summarizing:
-            edit.summarized = True
-        if leaving:
-            new = len(edit.added) + len(edit.derived)
-            indexes = [*staying, *range(len(view.messages), len(view.messages) + new)]
-            edit.keep = [indexes[at] for at in arrangement.indexes()]
-            edit.discard = {*leaving, *(indexes[at] for at in edit.discard)}
-            edit.cut = len(edit.keep)
-        return edit, arrangement.as_stored()[len(carried) :]
+            return arrangement.edit(self.history, summarized=True), arrangement.as_stored()
+        if len(arrangement.messages) > self.rules.surely_fit and not is_summarized(view):
+            arrangement.evict(self.rules)
+        return arrangement.edit(self.history), arrangement.as_stored()
 
     async def add(
         self, items: Sequence[Any], metadata: Mapping[str, Any] | None, request_id: str | None
@@ -137,7 +135,7 @@ class MemoryCore:
             edit, stored = self.adding(view, added)
             return edit
 
-        view = await self.access.edit(change)
+        view = await self.access.edit(change, None, self.rules.takes_outlines)
         if self.rules.summarizing or self.recall:
             await self.follow_up(view)
         return stored
@@ -299,6 +297,7 @@ class MemoryCore:
 def _stored_earlier(view: View, added: Sequence[Message], request_id: str) -> list[Message]:
     """What the window has of a request that is being repeated."""
     stored = said_in([message for message in view.messages if message.request_id == request_id])
+    require_content(stored)
     kinds = {message._traits & _KIND for message in stored}
     if stored and (new := said_in(added)) and not kinds & {m._traits & _KIND for m in new}:
         raise InvalidInputError(

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from chatkeep.memory.eviction.turns import is_pinned, stands_alone
+from chatkeep.memory.eviction.turns import is_pinned
 from chatkeep.messages import CALLS, RESPONSE, STARTS_TURN, Message
+from chatkeep.pairing import stands_alone
 
 
 def position_of(question: list[Message], window: list[Message]) -> int:

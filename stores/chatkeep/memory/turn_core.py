@@ -208,10 +208,10 @@ class TurnCore:
 
         try:
             try:
-                view = await memory.access.edit(change)
+                view = await memory.access.edit(change, self._view)
             except _MissingError:  # the transcript tells an evicted question from an undone one
                 is_archived = await memory.get(self._question[-1].id) is not None
-                view = await memory.access.edit(change)
+                view = await memory.access.edit(change, self._view)
         except _ClearedError as error:
             self._found_cleared = True
             self._refused += new  # the caller may still want to finish its tool loop
@@ -267,7 +267,7 @@ class TurnCore:
             return None
         # Each question stays beside its answer, though another turn has been added in between.
         moved = stored_turn if is_followed(stored_turn, view.messages) else []
-        edit, stored = self.memory.adding(view, new, set(moved).difference(dropped), dropped)
+        edit, stored = self.memory.adding_behind(view, new, set(moved).difference(dropped), dropped)
         outcome.replies = [*replies, *said_in(stored)]
         outcome.agreed = outcome.replies
         outcome.returned += stored

@@ -61,7 +61,9 @@ class Codec:
 
     def encode_message(self, message: Message) -> bytes:
         """The bytes of a message's record."""
-        if self._json and not message._holds_bytes:  # so nothing need be looked for, or changed
+        if (
+            self._json and not message._derived.holds_bytes
+        ):  # so nothing need be looked for, or changed
             return self._json.encode_without_bytes(shared_record(message))
         return self.encode(to_record(message))
 

@@ -62,8 +62,16 @@ class MemoryAccess(ABC):
         """What is stored now."""
 
     @abstractmethod
-    def edit(self, change: Change) -> Awaitable[View]:
-        """Apply the edit that `change` makes of what is stored. It may be called many times."""
+    def edit(
+        self, change: Change, known: View | None = None, takes_outlines: bool = False
+    ) -> Awaitable[View]:
+        """Apply the edit that `change` makes of what is stored. It may be called many times.
+
+        Args:
+            change: Gives the edit, or None for none.
+            known: An earlier view, which saves reading again what the cache has no room for.
+            takes_outlines: Whether both `change` and the caller can do with outlines of messages.
+        """
 
     @abstractmethod
     async def revise(self, revise: Revise) -> View:

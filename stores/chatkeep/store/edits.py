@@ -1,16 +1,27 @@
 """A stored window, and an atomic change to it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
 
-from chatkeep.messages import SUMMARY, SYSTEM, Message
+from chatkeep.messages import SUMMARY, SYSTEM, Message, traits_of
 
 T = TypeVar("T")
 
 _BESIDE_EQUALITY = attrgetter("created_at", "ends_cut", "is_note", "request_id", "usage")
+
+
+class ContentNeededError(Exception):
+    """A change needs more of a message than its outline. The store reads that, and asks again."""
+
+
+def require_content(messages: Iterable[Message]) -> None:
+    """Raise `ContentNeededError` if any of the messages is only an outline."""
+    for message in messages:
+        if not isinstance(message, Message):
+            raise ContentNeededError
 
 
 class Entry(msgspec.Struct, frozen=True, eq=False):
@@ -26,6 +37,10 @@ class View(msgspec.Struct, frozen=True):
 
     messages: list[Message]
     cut: int  # how many of the messages predate the last cut
+
+    def traits(self) -> bytes:
+        """Those of each message."""
+        return traits_of(self.messages)
 
     @property
     def exists(self) -> bool:

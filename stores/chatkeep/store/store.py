@@ -90,7 +90,8 @@ class _BuiltInStore:
     async def _append(self, memory_id: MemoryId, messages: Iterable[Message]) -> None:
         key, added = key_of(memory_id), checked_messages(messages)
         if added:
-            await StoredAccess(self.memories, key).edit(lambda view: Edit(added, cut=view.cut))
+            access = StoredAccess(self.memories, key)
+            await access.edit(lambda view: Edit(added, cut=view.cut), takes_outlines=True)
 
     def _records(self, memory_id: MemoryId, owner: MemoryId | None) -> StoredRecords:
         name = b"" if owner is None else owner_of(owner).encode()

@@ -53,7 +53,9 @@ class ThreeMethodAccess(MemoryAccess):
         cut = max((at for at, message in enumerate(messages, 1) if message.ends_cut), default=0)
         return View(messages, cut)
 
-    async def edit(self, change: Change) -> View:
+    async def edit(
+        self, change: Change, known: View | None = None, takes_outlines: bool = False
+    ) -> View:
         async def work() -> View:
             view = await self.read()
             return await self._write(view, change(view))

@@ -9,7 +9,7 @@ from itertools import compress, takewhile
 from typing import Any, NamedTuple
 
 from chatkeep.memory.eviction.policies import TokenWindow
-from chatkeep.memory.eviction.turns import Unit, lay_out, split_steps
+from chatkeep.memory.eviction.turns import Unit, is_pinned, lay_out, split_steps
 from chatkeep.messages import RESPONSE, RESULTS, STARTS_TURN, SYSTEM, TRAITS, Message
 from chatkeep.pairing import pair_results
 
@@ -25,7 +25,9 @@ def find_oversized(
     messages: Sequence[Message], budget: TokenWindow, memory_id: Any
 ) -> Oversized | None:
     """What is oversized under one budget, or None if nothing is."""
-    limit, sizes = budget.limit_for(memory_id), budget.sizes(messages)
+    limit, horizon = budget.limit_for(memory_id), budget.horizon(messages, memory_id)
+    sizes = [budget.size([message]) if is_pinned(message) else 0 for message in messages[:horizon]]
+    sizes += budget.sizes(messages[horizon:])
     excess = sum(sizes) - limit
     if excess <= 0 or (_others_outweigh(excess, messages, sizes) and not _may_tie_turns(messages)):
         return None

@@ -8,8 +8,8 @@ from chatkeep import dialects
 from chatkeep.memory.eviction.instructions import Instructions
 from chatkeep.memory.eviction.rules import Rules
 from chatkeep.memory.eviction.turns import Unit, is_pinned
-from chatkeep.messages import RESPONSE, RESULTS, SUMMARY, SYSTEM, TRAITS, Message
-from chatkeep.parts import Text
+from chatkeep.messages import RESPONSE, RESULTS, SUMMARY, SYSTEM, Message, traits_of
+from chatkeep.parts import Text, ToolCall, ToolResult
 from chatkeep.store.edits import Edit, View, cut_after
 
 # For `bytes.translate`: 1 for the traits of a message that holds a system prompt or a summary.
@@ -39,7 +39,7 @@ class Arrangement:
         self._view = view
         self.added = added
         self.messages = self._pool = [*view.messages, *added]
-        self._marks = marks = bytes(map(TRAITS, self._pool)).translate(_MARKED)
+        self._marks = marks = (view.traits() + traits_of(added)).translate(_MARKED)
         last = marks.rfind(1)
         if last > 0 or (last == 0 and not is_pinned(self._pool[0])):
             self._settle_pinned([at for at in range(last + 1) if marks[at]])
@@ -90,7 +90,7 @@ class Arrangement:
 
     def evict(self, rules: Rules, fills: bool = False) -> None:
         """Apply the rules until they ask for no more."""
-        while True:
+        while len(self.messages) > rules.surely_fit:
             units, is_all = rules.due(self.messages, fills)
             if not units or (not self.remove(units) and is_all):
                 return
@@ -127,26 +127,25 @@ class Arrangement:
     @property
     def cut(self) -> int:
         """How many of the window's messages predate its last cut."""
+        if self._is_cut:
+            return len(self.messages)
         for message in self.added:
             if message._traits & RESULTS:
-                return (
-                    len(self.messages)
-                    if self._is_cut or self._has_late_result()
-                    else self._view.cut
-                )
-        return len(self.messages) if self._is_cut else self._view.cut
+                return len(self.messages) if self._has_late_result() else self._view.cut
+        return self._view.cut
 
     def _has_late_result(self) -> bool:
         """Whether an added result answers a call that earlier prompts showed as interrupted."""
-        waiting = {result.call_id for message in self.added for result in message.tool_results}
+        added = [part for message in self.added for _, part in message._derived.links]
+        waiting = {part.call_id for part in added if isinstance(part, ToolResult)}
+        waiting -= {part.id for part in added if isinstance(part, ToolCall)}
         responded = False
-        for message in reversed(self._view.messages):
+        for message in reversed(self._view.messages) if waiting else ():
             if message._traits & RESPONSE:
                 responded = True
-                waiting.difference_update(call.id for call in message.tool_calls)
+                waiting.difference_update([call.id for call in message.tool_calls])
             elif responded:
                 break
-        waiting.difference_update(call.id for message in self.added for call in message.tool_calls)
         return bool(waiting)
 
     def left_out(self) -> set[int]:
@@ -171,7 +170,16 @@ class Arrangement:
             for index, message in enumerate(self.added, len(self._view.messages))
         ]
 
-    def edit(self, history: bool) -> Edit:
+    def edit(self, history: bool, summarized: bool | None = None) -> Edit:
         """The edit that stores the window."""
         derived = self._pool[len(self._view.messages) + len(self.added) :]
-        return Edit(self.added, self._order, self.cut, derived, self._ignored, history, self._gap)
+        return Edit(
+            self.added,
+            self._order,
+            self.cut,
+            derived,
+            self._ignored,
+            history,
+            self._gap,
+            summarized,
+        )

@@ -5,16 +5,19 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from chatkeep.errors import ConfigError
-from chatkeep.memory.eviction.tokens import Counter, estimate_tokens, tokens_of
+from chatkeep.memory.eviction.tokens import Counter, estimate_tokens, known_tokens, tokens_of
 from chatkeep.memory.eviction.turns import Unit, is_pinned
 from chatkeep.memory.eviction.window import Window
-from chatkeep.messages import STARTS_TURN, Message
+from chatkeep.messages import RESPONSE, RESULTS, STARTS_TURN, Message
 from chatkeep.store.urls import as_seconds
 
 Limit = int | Callable[[Any], int]
 Overflow = Literal["raise", "truncate", "allow"]
 Summarizer = Callable[[str | None, list[Message]], str | Awaitable[str]]
 Embedder = Callable[[list[str]], Any]
+
+# With fewer messages than this still to be counted, all are.
+_WORTH_SPARING = 32
 
 
 class Policy:
@@ -197,7 +200,37 @@ class TokenWindow(_Bounded):
     def sizes(self, messages: Sequence[Message]) -> list[int]:
         """The tokens of each message."""
         counter = self.counter or estimate_tokens
-        return [tokens_of(message, counter) for message in messages]
+        sizes, unknown = known_tokens(messages, counter)
+        for at in unknown:
+            sizes[at] = tokens_of(messages[at], counter)
+        return sizes
+
+    def horizon(self, messages: Sequence[Message], memory_id: Any) -> int:
+        """Where a turn starts, all before which must go, and so need not be counted; or else 0."""
+        counter = self.counter or estimate_tokens
+        if (
+            len(messages) < _WORTH_SPARING
+            or len(known_tokens(messages, counter)[1]) < _WORTH_SPARING
+        ):
+            return 0
+        room, is_newest_turn = self.limit_for(memory_id), True
+        for at in reversed(range(len(messages))):
+            message = messages[at]
+            # The newest turn may be oversized, and a result or note may leave with another turn.
+            if not is_newest_turn and message._traits & (STARTS_TURN | RESPONSE):
+                room -= 0 if message._traits & RESULTS else tokens_of(message, counter)
+            if message._traits & STARTS_TURN:
+                if room < 0:
+                    return at
+                is_newest_turn = False
+        return 0
+
+    def evict(self, window: Window) -> Iterable[Unit]:
+        if not (horizon := self.horizon(window.messages, window.memory_id)):
+            return super().evict(window)
+        older = set(map(id, window.messages[:horizon])) - set(map(id, window.messages[horizon:]))
+        old = [turn for turn in window.turns if older.issuperset(map(id, turn.messages))]
+        return [*old, *super().evict(window.without(set(old)))]
 
 
 class TimeWindow(Policy):
@@ -230,7 +263,7 @@ class TimeWindow(Policy):
         return gone
 
 
-_KNOWN_TO_KEEP_THE_RULES = (_Bounded.evict, AllOf.evict, TimeWindow.evict)
+_KNOWN_TO_KEEP_THE_RULES = (_Bounded.evict, TokenWindow.evict, AllOf.evict, TimeWindow.evict)
 
 
 class TrimToolResults(Policy):

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from math import inf
 from typing import Any
 
 from chatkeep.memory.eviction.oversized import find_oversized
 from chatkeep.memory.eviction.policies import (
     AllOf,
+    MessageWindow,
     Policy,
     Summarizing,
     TimeWindow,
     TokenWindow,
     TrimToolResults,
+    TurnWindow,
     VectorRecall,
     chosen_by,
 )
@@ -20,14 +23,22 @@ from chatkeep.memory.eviction.turns import Unit, unit_at
 from chatkeep.memory.eviction.window import Window
 from chatkeep.messages import Message
 
+_READ_NO_CONTENT = frozenset((MessageWindow, TurnWindow, TokenWindow, TimeWindow, TrimToolResults))
+
 
 class Rules:
-    """Says what leaves one memory's window."""
+    """Says what leaves one memory's window.
+
+    Attributes:
+        surely_fit: A window of no more messages than this need not be looked at.
+        takes_outlines: Whether the policy can do with outlines of old messages.
+    """
 
     summarizing: Summarizing | None = None
     recall: VectorRecall | None = None
     trim: TrimToolResults | None = None
     needs_clock = False
+    takes_outlines = True
     clock_skew = timedelta()
 
     def __init__(self, policy: Policy | None, memory_id: Any) -> None:
@@ -35,7 +46,13 @@ class Rules:
         self.members = members = policy.members() if policy else ()
         self.policy = AllOf(*members) if len(members) > 1 else policy
         self.budgets: list[TokenWindow] = []
+        self.surely_fit: float = inf
         for member in members:
+            if type(member) is MessageWindow and type(member.limit) is int:
+                self.surely_fit = min(self.surely_fit, member.limit)
+                continue
+            self.surely_fit = -1
+            self.takes_outlines &= type(member) in _READ_NO_CONTENT
             if isinstance(member, TokenWindow):
                 self.budgets.append(member)
             if isinstance(member, Summarizing):
@@ -60,6 +77,8 @@ class Rules:
         """
         if self.policy is None:
             return [], True
+        if not (self.budgets or self.trim):
+            return self._chosen(messages, fills), True
         sent = self._as_sent(messages)
         held: set[int] = set()
         for budget in self.budgets:

@@ -1,7 +1,9 @@
 """Counting tokens without a tokenizer, and remembering each message's count."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import compress, repeat
+from operator import attrgetter, itemgetter, ne
 from typing import Any
 
 import msgspec
@@ -10,6 +12,7 @@ from chatkeep.dialects.media import decode, mime_type
 from chatkeep.errors import ConfigError
 from chatkeep.messages import Message
 from chatkeep.parts import File, Image, Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from chatkeep.store.edits import require_content
 
 Counter = Callable[[Message], int]
 
@@ -20,6 +23,11 @@ _PER_LINKED_MEDIA = 3000
 _MEDIA_BYTES_PER_TOKEN = 16
 _CIPHERTEXT_PER_TOKEN = 3  # characters; encrypted text is billed as the text that it hides
 _REMEMBERED_COUNTERS = 4
+_TOKENS, _LATEST_COUNTER, _LATEST_COUNT = (
+    attrgetter("_derived.tokens"),
+    itemgetter(0),
+    itemgetter(1),
+)
 _SHORTEST_ENCODED = 256
 _BASE64 = re.compile(r"(?:data:[^,]{0,100};base64,)?([A-Za-z0-9+/_-]+=*)")
 _CIPHERTEXT_KEY = re.compile("encrypted|signature|redacted", re.IGNORECASE)
@@ -144,12 +152,23 @@ def estimate_tokens(message: Message) -> int:
 
 def tokens_of(message: Message, counter: Counter) -> int:
     """`counter(message)`, worked out once for as long as the message is in memory."""
-    counts: list[tuple[Counter, int]] = message.__dict__.get("_token_counts", [])
-    for known, count in counts:
-        if known is counter or known == counter:
-            return count
+    known = message._derived.tokens
+    if counter in (counters := known[::2]):
+        count: int = known[2 * counters.index(counter) + 1]
+        return count
+    require_content([message])
     count = counter(message)
     if not hasattr(count, "__index__") or count < 0:
         raise ConfigError(f"a token counter must return an integer of 0 or more, not {count!r:.80}")
-    message.__dict__["_token_counts"] = [(counter, count), *counts[: _REMEMBERED_COUNTERS - 1]]
+    message._derived.tokens = (counter, count, *known[: 2 * _REMEMBERED_COUNTERS - 2])
     return count
+
+
+def known_tokens(messages: Sequence[Message], counter: Counter) -> tuple[list[int], list[int]]:
+    """The tokens of each message, and the positions at which they are not known, and so are wrong.
+
+    This takes no Python step for each message.
+    """
+    known = [*map(_TOKENS, messages)]
+    others = map(ne, map(_LATEST_COUNTER, known), repeat(counter))
+    return [*map(_LATEST_COUNT, known)], [*compress(range(len(known)), others)]

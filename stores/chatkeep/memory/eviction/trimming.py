@@ -33,10 +33,10 @@ def trimmed(messages: Sequence[Message], policy: TrimToolResults) -> tuple[list[
 
 def _stub(message: Message, size: int) -> Message | None:
     """The message with its results cut, made once; None if they are short already."""
-    known: tuple[int, Message | None] | None = message.__dict__.get("stub")
+    known = message._derived.stub
     if known is None or known[0] != size:
         short = with_short_results(message, size)
-        known = message.__dict__["stub"] = size, None if short is message else short
+        known = message._derived.stub = size, None if short is message else short
     return known[1]
 
 

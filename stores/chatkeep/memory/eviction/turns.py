@@ -85,16 +85,6 @@ def unit_at(messages: Sequence[Message], positions: Iterable[int]) -> Unit:
     return Unit([messages[position] for position in ordered], ordered)
 
 
-def stands_alone(turn: Sequence[Message]) -> bool:
-    """Whether the turn answers all its own calls, so that no later result can belong to it."""
-    answered = {
-        call
-        for (index, part), call in pair_results(turn).items()
-        if getattr(turn[index].parts[part], "final", False)
-    }
-    return len(answered) == sum(len(message.tool_calls) for message in turn)
-
-
 def lay_out(messages: Sequence[Message]) -> Layout:
     """Divide a window into earlier turns, the newest turn's earlier steps, and the floor."""
     split = list(split_turns(messages))

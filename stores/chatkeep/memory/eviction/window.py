@@ -10,9 +10,9 @@ from chatkeep.memory.eviction.turns import (
     is_pinned,
     lay_out,
     split_turns,
-    stands_alone,
 )
 from chatkeep.messages import CALLS, Message
+from chatkeep.pairing import stands_alone
 
 
 class Window:

@@ -7,6 +7,7 @@ from chatkeep.dialects.fields import Item, hint
 _MOST_MARKERS = 4
 # Where a message, or a block in it, holds further blocks.
 _LISTS = ("content", "tool_calls", "thinking_blocks")
+_BESIDE_CONTENT = frozenset((*_LISTS[1:], "data", "cache_control", "cachePoint"))
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -41,7 +42,10 @@ def _markers(nodes: list[Any]) -> list[_Marker]:
 
 def has_markers(items: list[Item]) -> bool:
     """Whether any of the items has a cache marker."""
-    return bool(_markers(items))
+    for item in items:
+        if type(item.get("content")) is list or not _BESIDE_CONTENT.isdisjoint(item):
+            return bool(_markers(items))
+    return False
 
 
 def limit_markers(system: list[Item], items: list[Item]) -> None:

@@ -1,15 +1,15 @@
 """Claude's limits on the pictures of one request, which a long run of screenshots goes past."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
 
 from chatkeep.dialects import media, with_parts
 from chatkeep.dialects.image_size import longest_side
-from chatkeep.memory.prompt.per_message import per_message
 from chatkeep.messages import Message
-from chatkeep.parts import Image, Part, Text, ToolResult
+from chatkeep.parts import Image, Part, Text, ToolResult, images_in
 
 _MOST_IMAGES = 100
 # In a request with more pictures than this, none may have a side longer than `_LONGEST_OF_MANY`.
@@ -17,29 +17,24 @@ _MANY_IMAGES = 20
 _LONGEST_OF_MANY = 2000
 # Each picture that goes changes the prefix, so they go in batches.
 _BATCH = 10
-
-
-def _images(parts: Sequence[Part]) -> Iterator[Image]:
-    for part in parts:
-        if isinstance(part, Image):
-            yield part
-        elif isinstance(part, ToolResult):
-            yield from _images(part.content)
+_IMAGE_COUNT = attrgetter("_derived.images")
 
 
 def _sides(message: Message) -> tuple[int, ...]:
-    images = map(media.inlined, _images(message.parts))
-    return tuple(longest_side(image.data or b"", media.mime_type(image)) for image in images)
-
-
-_image_sides = per_message("image_sides", _sides)
+    """The longest side of each of its pictures, worked out once."""
+    sides: tuple[int, ...] | None = message.__dict__.get("image_sides")
+    if sides is None:
+        images = map(media.inlined, images_in(message.parts))
+        sides = tuple(longest_side(image.data or b"", media.mime_type(image)) for image in images)
+        message.__dict__["image_sides"] = sides
+    return sides
 
 
 def within_image_limits(messages: Sequence[Message], cut: int) -> tuple[Sequence[Message], int]:
     """The messages with text in place of their oldest pictures, if need be, and the cut."""
-    by_message = _image_sides(messages)
-    if sum(map(len, by_message)) <= _MANY_IMAGES:
+    if sum(map(_IMAGE_COUNT, messages)) <= _MANY_IMAGES:
         return messages, cut
+    by_message = [_sides(message) for message in messages]
     sides = [side for each in by_message for side in each]
     past_large = max((at for at, s in enumerate(sides, 1) if s > _LONGEST_OF_MANY), default=0)
     excess = max(len(sides) - _MOST_IMAGES, min(past_large, len(sides) - _MANY_IMAGES))

@@ -10,24 +10,30 @@ from chatkeep.dialects.fields import arguments_object, as_text, parse_arguments
 from chatkeep.dialects.names import PORTABLE_NAME, valid_name
 from chatkeep.dialects.rendering import parts_of
 from chatkeep.messages import Message
-from chatkeep.parts import Media, Part, Reasoning, Text, ToolCall, ToolResult
+from chatkeep.parts import Media, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+
+_AS_THEY_ARE = frozenset((Text, Opaque))
 
 
 def mended_parts(message: Message, target: Dialect, strict: bool) -> dict[int, Part]:
     """A message's parts by position, as `target` takes them."""
     parts = parts_of(message)
+    if _AS_THEY_ARE.issuperset(map(type, parts.values())):
+        return parts
+    is_native = message.dialect == target.name
     for at, part in [*parts.items()]:
         if type(part) is Reasoning and not part.signature and target.needs_signed_reasoning:
             del parts[at]
-        elif type(part) is not Text:
-            parts[at] = _mended(part, target, strict, message.dialect == target.name)
+        else:
+            parts[at] = mended(part, target, strict, is_native)
     return parts
 
 
 def without_refused_media(result: ToolResult, target: Dialect) -> tuple[ToolResult, list[Part]]:
     """The result less the media that it may not hold, and what the user can show of that media."""
     takes_none = result.is_error and not target.takes_media_in_errors
-    if target.takes_media_in_results and not takes_none:
+    is_taken = target.takes_media_in_results and not takes_none
+    if is_taken or _AS_THEY_ARE.issuperset(map(type, result.content)):
         return result, []
     refused = [
         part
@@ -46,13 +52,16 @@ def without_refused_media(result: ToolResult, target: Dialect) -> tuple[ToolResu
     return replace(result, content=kept or (placeholder,)), shown
 
 
-def _mended(part: Part, target: Dialect, strict: bool, is_native: bool) -> Part:
+def mended(part: Part, target: Dialect, strict: bool, is_native: bool) -> Part:
+    """The part itself if `target` takes it, and else one that it does take."""
     if type(part) is ToolCall:
         name, arguments = _valid_name(part.name, target, strict), _valid_arguments(part.arguments)
         is_valid = name is part.name and arguments is part.arguments
         return part if is_valid else replace(part, name=name, arguments=arguments)
     if type(part) is ToolResult:
-        content: Any = tuple([_mended(each, target, strict, is_native) for each in part.content])
+        content: Any = part.content
+        if not _AS_THEY_ARE.issuperset(map(type, content)):
+            content = tuple(mended(each, target, strict, is_native) for each in content)
         result_name = part.name and _valid_name(part.name, target, strict)
         is_valid = result_name is part.name and content == part.content
         return part if is_valid else replace(part, name=result_name, content=content)

@@ -1,6 +1,8 @@
 """A window rearranged into whole steps: each call once, with its one result directly behind it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import count
+from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -8,8 +10,8 @@ from msgspec.structs import replace
 from chatkeep.dialects.base import EMPTY_MESSAGE, EMPTY_RESULT, NO_REPLY, Dialect
 from chatkeep.dialects.rendering import Piece, spans
 from chatkeep.memory.prompt.mending import mended_parts, without_refused_media
-from chatkeep.messages import CALLS, RESPONSE, RESULTS, STARTS_TURN, Message, Role
-from chatkeep.pairing import Place, pair_results
+from chatkeep.messages import CALLS, FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, SYSTEM, Message, Role
+from chatkeep.pairing import Pairing, Place
 from chatkeep.parts import Opaque, Part, Reasoning, Text, ToolCall, ToolResult, is_bound
 
 INTERRUPTED = "The tool call was interrupted, and there is no result."
@@ -25,79 +27,77 @@ class Conditions(msgspec.Struct):
     """What the outcome for some messages rests on, and how they bear on others in a window."""
 
     cut: int | None = None  # that they were given, if they have thinking
-    calls: list[ToolCall] = []  # that were given ids
-    call_ids: list[str] = []
     pending: list[ToolCall] = []  # with no result, and nobody has spoken since
     leaves_calls_open: bool = False
     has_stray_results: bool = False  # that an earlier call might fit better
 
 
-class Repair:
-    """One pass over some messages of a window.
+class Surroundings(Protocol):
+    """The window around each of its steps. Few steps need to ask."""
 
-    Args:
-        messages: Adjacent messages.
-        target: The dialect to be written.
-        strict: Whether chat templates must take the outcome.
-        cut: How many of the messages must go without their thinking.
-        role_before: Of the last piece before these, if there is one.
-        turn_follows: Whether a user message comes next.
-        assign_id: Gives each call the id that it is sent with.
+    def role_before(self, number: int) -> Role | None:
+        """The role of the last piece before a step, if there is one."""
+
+    def turn_follows(self, number: int) -> bool:
+        """Whether a user message comes next."""
+
+    def cut_in(self, number: int) -> int:
+        """How many of its messages must go without their thinking."""
+
+
+class Repair(msgspec.Struct):
+    """One pass over some adjacent messages of a window, which is made as this is.
 
     Attributes:
         system: The pieces of the system prompt.
         turns: The pieces of each other message, or of each response.
+        calls: Each call as it is before it is given another id.
         conditions: None if the pieces would be the same, and bear on no others, in any window.
-        minds_neighbours: Whether `role_before` or `turn_follows` has mattered.
+        minds_neighbours: Whether the role before, or the message after, has mattered.
     """
 
-    conditions: Conditions | None = None
-    minds_neighbours = False
+    _messages: Sequence[Message]
+    _target: Dialect
+    _strict: bool
+    _call_ids: list[str] | None  # to give the calls, in place of their own
+    _surroundings: Surroundings
+    _number: int  # of this step in its surroundings
 
-    def __init__(
-        self,
-        messages: Sequence[Message],
-        target: Dialect,
-        strict: bool,
-        cut: int,
-        role_before: Role | None,
-        turn_follows: bool,
-        assign_id: Callable[[ToolCall], str],
-    ) -> None:
-        self.system: list[Piece] = []
-        self.turns: list[list[Piece]] = []
-        self._messages, self._target, self._strict = messages, target, strict
-        self._given_cut = self._cut = cut
-        self._role_before, self._turn_follows = role_before, turn_follows
-        self._assign_id = assign_id
-        self._results: dict[Place, list[Place]] = {}
-        # Further results of a running call, which stay where they are.
-        self._follow_ups: dict[Place, ToolResult] = {}
-        self._sent_whole: set[int] = set()
-        self._parts: list[dict[int, Part]] = []
-        self._is_native: list[bool] = []
+    system: list[Piece] = []
+    turns: list[list[Piece]] = []
+    calls: list[ToolCall] = []
+    conditions: Conditions | None = None
+    minds_neighbours: bool = False
+
+    _pieces: list[Piece] = []  # each message whole, with its parts mended
+    _results: dict[Place, list[Place]] = {}
+    _follow_ups: dict[Place, ToolResult] = {}  # further results of a running call, which stay put
+    _sent_whole: set[int] = set()
+    _last_late_result: int = 0
+
+    def __post_init__(self) -> None:
+        messages, target, strict = self._messages, self._target, self._strict
         own_name = None if strict and target.strict_rewrites else target.name
         traits = 0
-        for message in messages:
-            native = message.native
-            self._is_native.append(native is not None and native.dialect == own_name)
-            self._parts.append(mended_parts(message, target, strict))
+        for position, message in enumerate(messages):
+            is_native = message.native is not None and message.native.dialect == own_name
+            parts = mended_parts(message, target, strict)
+            self._pieces.append(Piece(message.role, parts, message, position, is_native))
             traits |= message._traits
-        responses = spans(messages)
+        responses = (
+            spans(messages)
+            if traits & FRAGMENT
+            else [*map(range, count(), range(1, len(messages) + 1))]
+        )
         if traits & (CALLS | RESULTS):
             self._pair()
             if len(responses) > 2 or messages[-1]._traits & RESPONSE:
-                self._cut_at_late_results(responses)
+                self._find_late_results(responses)
         for span in responses:
-            traits = messages[span.start]._traits
-            if self.conditions and traits & (RESPONSE | STARTS_TURN):
-                self.conditions.pending = []
-            if traits & RESPONSE:
+            if messages[span.start]._traits & RESPONSE:
                 self._add_step(span)
             elif span.start not in self._sent_whole:
                 self._add_message(span.start)
-        if self.system:
-            self._conditions()
 
     def _conditions(self) -> Conditions:
         if self.conditions is None:
@@ -105,22 +105,13 @@ class Repair:
         return self.conditions
 
     def _pair(self) -> None:
-        messages, conditions = self._messages, self._conditions()
-        pairs, open_calls = pair_results(messages), 0
-        for position, message in enumerate(messages):
-            for at, part in enumerate(message.parts):
-                if type(part) is ToolCall:
-                    open_calls += 1
-                elif type(part) is ToolResult:
-                    place = pairs.get((position, at))
-                    if place:
-                        self._results.setdefault(place, []).append((position, at))
-                        open_calls -= part.final
-                    if not (place and _names(part, messages[place[0]].parts[place[1]])):
-                        conditions.has_stray_results = True
-        conditions.leaves_calls_open = open_calls > 0
+        pairing, conditions = Pairing(self._messages), self._conditions()
+        conditions.leaves_calls_open = pairing.leaves_calls_open()
+        conditions.has_stray_results = pairing.has_strays
+        for result, call in pairing.pairs.items():
+            self._results.setdefault(call, []).append(result)
 
-    def _cut_at_late_results(self, responses: list[range]) -> None:
+    def _find_late_results(self, responses: list[range]) -> None:
         """A late result replaces an "interrupted" one that was sent, so the prefix has changed."""
         newest: list[int] = []
         for span in responses:
@@ -128,17 +119,16 @@ class Repair:
             newest += [span.start if is_response or not newest else newest[-1]] * len(span)
         for (call, _), ((result, _), *_) in self._results.items():
             if newest[result] > call:
-                self._cut = max(self._cut, result)
+                self._last_late_result = max(self._last_late_result, result)
 
-    def _piece(self, position: int, parts: dict[int, Part]) -> Piece:
-        message = self._messages[position]
-        return Piece(message.role, parts, message, position, self._is_native[position])
+    def _part_of(self, position: int, parts: dict[int, Part]) -> Piece:
+        return replace(self._pieces[position], parts=parts)
 
     def _last_role(self) -> Role | None:
         if self.turns:
             return self.turns[-1][0].role
         self.minds_neighbours = True
-        return self._role_before
+        return self._surroundings.role_before(self._number)
 
     def _is_blank(self, part: Part) -> bool:
         if type(part) is not Text:
@@ -146,94 +136,116 @@ class Repair:
         text = part.text
         return not text or (text.isspace() and (self._strict or self._target.refuses_blank_text))
 
-    def _content(self, position: int) -> dict[int, Part]:
-        """What a message says, apart from its results and from thinking that is out of date."""
-        keeps_blank = self._is_native[position] and not self._target.refuses_blank_text
+    def _content(self, position: int) -> tuple[Piece, bool]:
+        """A message less its results and any outdated thinking; and whether that says something.
+
+        Blank text, reasoning, and what only another dialect has, say nothing.
+        """
+        whole, says_something = self._pieces[position], False
         content: dict[int, Part] = {}
-        for at, part in self._parts[position].items():
-            if type(part) is ToolResult:
-                if follow_up := self._follow_ups.get((position, at)):
-                    content[at] = follow_up
-            elif type(part) is Reasoning and is_bound(part):
-                self._conditions().cut = self._given_cut
-                if position >= self._cut:
-                    content[at] = part
-            elif keeps_blank or not self._is_blank(part):
-                content[at] = part
-        return content
+        for at, part in whole.parts.items():
+            if type(part) is Text:
+                if (part.text and not part.text.isspace()) or not self._is_blank(part):
+                    says_something = True
+                elif not whole.is_native or self._target.refuses_blank_text:
+                    continue
+            elif type(part) is ToolResult:
+                if (position, at) not in self._follow_ups:
+                    continue
+                part, says_something = self._follow_ups[position, at], True
+            elif type(part) is Reasoning:
+                if is_bound(part) and self._is_before_cut(position):
+                    continue
+            elif type(part) is not Opaque or part.dialect == self._target.name:
+                says_something = True
+            content[at] = part
+        return replace(whole, parts=content), says_something
+
+    def _is_before_cut(self, position: int) -> bool:
+        self._conditions().cut = cut = self._surroundings.cut_in(self._number)
+        return position < max(cut, self._last_late_result)
 
     def _add_message(self, position: int) -> None:
-        message, content = self._messages[position], self._content(position)
-        if message.role != "system" and (self._strict or not self._is_native[position]):
-            system: dict[int, Part] = {
-                at: p for at, p in content.items() if isinstance(p, Text) and p.system
-            }
-            if system:
-                self.system.append(replace(self._piece(position, system), role="system"))
-                content = {at: part for at, part in content.items() if at not in system}
+        piece, says_something = self._content(position)
+        message = self._messages[position]
+        is_mixed = message._traits & SYSTEM and message.role != "system"
+        if is_mixed and (self._strict or not piece.is_native):
+            self._move_system_parts(piece)
+            piece, says_something = self._content(position)
         if message._traits & STARTS_TURN:
-            if self._says_something(content):
-                self.turns.append([self._piece(position, content)])
+            if self.conditions:
+                self.conditions.pending = []
+            if says_something:
+                self.turns.append([piece])
             # It is empty, or none of it translates, but the user's turn must not vanish.
-            elif all(map(self._is_blank, content.values())) or self._last_role() != "user":
+            elif all(map(self._is_blank, piece.parts.values())) or self._last_role() != "user":
                 self.turns.append([made_up("user", Text(EMPTY_MESSAGE))])
-        elif not content or all(map(self._is_blank, content.values())):
+        elif not piece.parts or all(map(self._is_blank, piece.parts.values())):
             return
         elif message.is_note:
-            self.turns.append([self._note(position, content)])
+            self.turns.append([self._note(piece)])
         elif message.role == "system":
-            self.system.append(self._piece(position, content))
+            self._add_to_system(piece)
         else:
-            self.turns.append([self._piece(position, content)])
+            self.turns.append([piece])
 
-    def _note(self, position: int, content: dict[int, Part]) -> Piece:
+    def _move_system_parts(self, piece: Piece) -> None:
+        parts = piece.parts.items()
+        system: dict[int, Part] = {at: p for at, p in parts if isinstance(p, Text) and p.system}
+        for at in system:
+            del self._pieces[piece.position].parts[at]
+        if system:
+            self._add_to_system(replace(piece, role="system", parts=system))
+
+    def _add_to_system(self, piece: Piece) -> None:
+        self._conditions()
+        self.system.append(piece)
+
+    def _note(self, piece: Piece) -> Piece:
         """A note in its place: as the user's words, for a provider that has no other role there."""
-        piece = self._piece(position, content)
         if not self._strict and (piece.is_native or self._target.takes_notes):
             return piece
         return replace(piece, role="user", is_native=False)
 
     def _add_step(self, span: range) -> None:
-        pieces = []
+        if self.conditions:
+            self.conditions.pending = []
+        pieces: list[Piece] = []
+        said = traits = 0
         for position in span:
-            if content := self._content(position):
-                pieces.append(self._piece(position, content))
-        # Reasoning is sent only with what it led to.
-        while pieces and not self._says_something(pieces[-1].parts):
-            pieces.pop()
-        if not pieces:
+            piece, says_something = self._content(position)
+            if piece.parts:
+                pieces.append(piece)
+            if says_something:
+                said = len(pieces)
+            traits |= self._messages[position]._traits
+        if not said:
             self._fill_silence(span)
             return
-        calls: dict[Place, ToolCall] = {}
+        self.turns.append(pieces[:said])  # reasoning is sent only with what it led to
+        if traits & CALLS:
+            self._add_results(self._calls_with_ids(pieces), span.stop)
+
+    def _calls_with_ids(self, pieces: list[Piece]) -> dict[Place, ToolCall]:
+        calls = {}
         for piece in pieces:
-            for at, part in piece.parts.items():
-                if type(part) is ToolCall:
-                    calls[piece.position, at] = piece.parts[at] = self._with_id(part)
-        self.turns.append(pieces)
-        if calls:
-            self._add_results(calls, span.stop)
-
-    def _with_id(self, call: ToolCall) -> ToolCall:
-        conditions, call_id = self._conditions(), self._assign_id(call)
-        conditions.calls.append(call)
-        conditions.call_ids.append(call_id)
-        return call if call_id == call.id else replace(call, id=call_id)
-
-    def _says_something(self, parts: dict[int, Part]) -> bool:
-        for part in parts.values():
-            if type(part) is Opaque:
-                if part.dialect == self._target.name:
-                    return True
-            elif type(part) is not Reasoning and not self._is_blank(part):
-                return True
-        return False
+            for at, call in piece.parts.items():
+                if type(call) is ToolCall:
+                    self.calls.append(call)
+                    if self._call_ids:
+                        call = replace(call, id=self._call_ids[len(self.calls) - 1])
+                    calls[piece.position, at] = piece.parts[at] = call
+        return calls
 
     def _fill_silence(self, span: range) -> None:
         """Keep an empty reply's place, if the user spoke on both sides of it."""
         messages, self.minds_neighbours = self._messages, True
-        is_last = span.stop == len(messages)
+        if span.stop == len(messages):
+            turn_follows = self._surroundings.turn_follows(self._number)
+        else:
+            turn_follows = messages[span.stop]._traits & STARTS_TURN > 0
         if (
-            (self._turn_follows if is_last else messages[span.stop]._traits & STARTS_TURN)
+            turn_follows
             and self._last_role() not in (None, "assistant")
             and all(type(part) is Text for position in span for part in messages[position].parts)
         ):
@@ -249,7 +261,7 @@ class Repair:
             source, answer = self._answer(call, results)
             answers.append((source, answer))
             is_one_native = is_one_native and source is not None and source[0] == behind
-        is_one_native = is_one_native and self._is_native[behind]
+        is_one_native = is_one_native and self._pieces[behind].is_native
         in_order_of_calls = self._strict or (target.matches_results_by_order and not is_one_native)
         if len(answers) > 1 and not in_order_of_calls:
             answers.sort(key=lambda answer: answer[0] or (len(self._messages), 0))
@@ -264,7 +276,7 @@ class Repair:
             elif previous and previous[0] == source[0] and previous < source:
                 pieces[-1].parts[source[1]] = result
             else:
-                pieces.append(self._piece(source[0], {source[1]: result}))
+                pieces.append(self._part_of(source[0], {source[1]: result}))
             previous = source
         if is_one_native and target.text_may_follow_results and not self._strict:
             self._keep_following_text(pieces[0])
@@ -286,7 +298,8 @@ class Repair:
         return places[0], self._fit_result(places[0], call)
 
     def _fit_result(self, place: Place, call: ToolCall) -> ToolResult:
-        result, is_native = self._parts[place[0]][place[1]], self._is_native[place[0]]
+        whole = self._pieces[place[0]]
+        result, is_native = whole.parts[place[1]], whole.is_native
         assert isinstance(result, ToolResult)
         name = result.name if is_native and not self._target.matches_results_by_order else call.name
         content = result.content
@@ -299,13 +312,7 @@ class Repair:
 
     def _keep_following_text(self, piece: Piece) -> None:
         """Leave a message whole if it holds a step's results first, and then more."""
-        content = self._content(piece.position)
+        content = self._content(piece.position)[0].parts
         if not content or min(content) > max(piece.parts):
             piece.parts.update(content)
             self._sent_whole.add(piece.position)
-
-
-def _names(result: ToolResult, call: Part) -> bool:
-    """Whether a result says that it answers this call, and was not just given the nearest."""
-    assert isinstance(call, ToolCall)
-    return result.call_id == call.id if result.call_id else result.name in (None, "", call.name)

@@ -1,18 +1,20 @@
 """Writing a prompt step by step, so that each step is repaired and rendered only once.
 
 A step is a message, or one response, with the results that directly follow it. The store shares
-its messages between calls, so what a step comes to is kept on its first message.
+its messages between calls, so what a step comes to is kept on its first message. A window is
+gone over with `map`, which takes no Python step for those that are known.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from operator import is_
+from collections.abc import Sequence
+from itertools import accumulate, chain, compress, count, repeat
+from operator import attrgetter, ne
 
 import msgspec
 
-from chatkeep.dialects.call_ids import SHORT_ID, CallIds
 from chatkeep.dialects.rendering import Entry
 from chatkeep.errors import PendingToolCallsError
+from chatkeep.memory.prompt.intact import if_intact
 from chatkeep.memory.prompt.render import Writer
 from chatkeep.memory.prompt.repair import Conditions, Repair
 from chatkeep.messages import FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, Message, Role, traits_of
@@ -26,113 +28,133 @@ _LETTERS = bytes(
 _STEPS = re.compile(rb"(?:F+|.)R*")
 _PENDING_SHOWN = 5
 
+#: Those of the system prompt, and those of the conversation. They must not be changed.
+Entries = tuple[list[Entry], list[Entry]]
+
 
 class _Step(msgspec.Struct):
-    """What a step came to under one writer. It is never changed."""
+    """What a step came to. It does not change once it is kept."""
 
-    writer: Writer
-    length: int
-    later: Sequence[Message]  # its messages but the first, which would make a reference cycle
+    made_of: tuple[Writer, tuple[int, ...]]  # and the identities of its messages
+    later: Sequence[Message]  # keeps those true; the first would make a reference cycle
     entries: list[Entry]
-    system: list[Entry]
     last_role: Role | None
-    conditions: Conditions | None
+    calls: Sequence[ToolCall] = ()
+    call_ids: Sequence[str] = ()  # as they were written
+    has_own_ids: bool = True  # which the provider takes
+    system: Sequence[Entry] = ()
+    conditions: Conditions | None = None
 
 
-def written(
-    messages: Sequence[Message], writer: Writer, raises: bool, cut: int
-) -> tuple[list[Entry], list[Entry]]:
-    """The entries of the system prompt and of the conversation, which must not be changed."""
-    traits = traits_of(messages)
-    lengths = map(len, _STEPS.findall(traits.translate(_LETTERS)))
-    return in_steps(messages, lengths, writer, raises, cut) or as_one(messages, writer, raises, cut)
+_STEP, _ENTRIES, _CONDITIONS = map(attrgetter, ("_derived.step", "entries", "conditions"))
+_CALL_IDS, _HAS_OWN_IDS, _ID = map(attrgetter, ("call_ids", "has_own_ids", "id"))
 
 
-def as_one(
-    messages: Sequence[Message], writer: Writer, raises: bool, cut: int
-) -> tuple[list[Entry], list[Entry]]:
-    """The same, with the whole window as one step. A result may then lie anywhere."""
-    entries = in_steps(messages, [len(messages)], writer, raises, cut)
+def written(messages: Sequence[Message], writer: Writer, raises: bool, cut: int) -> Entries:
+    """A window's entries. `raises` refuses one that ends on calls with no results."""
+    lengths = map(len, _STEPS.findall(traits_of(messages).translate(_LETTERS)))
+    entries = _Window(messages, [0, *accumulate(lengths)], writer, cut).entries(raises)
+    return entries or as_one(messages, writer, raises, cut)
+
+
+def as_one(messages: Sequence[Message], writer: Writer, raises: bool, cut: int) -> Entries:
+    """The same, with the whole window as one step, in which a result may lie anywhere."""
+    entries = _Window(messages, [0, len(messages)], writer, cut, is_one_step=True).entries(raises)
     assert entries
     return entries
 
 
-def in_steps(
-    messages: Sequence[Message], lengths: Iterable[int], writer: Writer, raises: bool, cut: int
-) -> tuple[list[Entry], list[Entry]] | None:
-    """The same for steps of these lengths; None if a result may answer an earlier step's call."""
-    target, joints = writer.target, writer.joints
-    ids = CallIds(SHORT_ID) if writer.strict else CallIds(target.call_id, target.invent_call_id)
-    system: list[Entry] = []
-    sent: list[Entry] = []
-    start, role, kind, has_open_calls = 0, None, None, False
-    pending: tuple[list[ToolCall], int] | None = None
-    for length in lengths:
-        stop, assign = start + length, ids.assign
-        step: _Step | None = messages[start].__dict__.get("step")
-        if (
-            step is None
-            or step.writer is not writer
-            or step.length != length
-            or (length > 1 and not all(map(is_, step.later, messages[start + 1 : stop])))
-        ):
-            step = None
-        elif conditions := step.conditions:
-            if conditions.cut is not None and conditions.cut != min(max(cut - start, 0), length):
-                step = None
-            elif (given := [*map(assign, conditions.calls)]) != conditions.call_ids:
-                step, assign = None, _one_by_one(given)
-        if step is None:
-            step = _write(messages, start, stop, writer, cut, role, assign)
-        if conditions := step.conditions:
-            if has_open_calls and conditions.has_stray_results:
+class _Window(msgspec.Struct):
+    messages: Sequence[Message]
+    bounds: list[int]  # where each step starts, and where the last one ends
+    writer: Writer
+    cut: int
+    is_one_step: bool = False  # it is then repaired as a whole, and nothing is kept
+    steps: list[_Step] = []
+
+    def entries(self, raises: bool) -> Entries | None:
+        """None if a result may answer the call of an earlier step."""
+        messages, bounds, writer = self.messages, self.bounds, self.writer
+        firsts = map(messages.__getitem__, bounds[:-1])
+        self.steps = steps = [*map(_STEP, firsts)]
+        identities = map(tuple(map(id, messages)).__getitem__, map(slice, bounds, bounds[1:]))
+        made_of = map(getattr, steps, repeat("made_of"), repeat(None))
+        wanted = zip(repeat(writer), identities)
+        for number in compress(count(), map(ne, made_of, wanted)):
+            self._write(number)
+        ids = [*chain.from_iterable(map(_CALL_IDS, steps))]
+        if ids and (len(set(ids)) < len(ids) or not all(map(_HAS_OWN_IDS, steps))):
+            self._assign_ids()
+        system = self._reconciled(raises) if any(map(_CONDITIONS, steps)) else []
+        if system is None:
+            return None
+        return system, writer.joined([*chain.from_iterable(map(_ENTRIES, steps))])
+
+    def _assign_ids(self) -> None:
+        ids, steps = self.writer.call_ids(), self.steps
+        for number in compress(count(), map(_CALL_IDS, steps)):
+            if (call_ids := [*map(ids.assign, steps[number].calls)]) != steps[number].call_ids:
+                self._write(number, call_ids)
+
+    def _reconciled(self, raises: bool) -> list[Entry] | None:
+        """Write again any step that the cut has moved in, and give the system's entries."""
+        steps, system = self.steps, list[Entry]()
+        has_open_calls, pending, pending_end = False, None, 0
+        for number in compress(count(), map(_CONDITIONS, steps)):
+            step = steps[number]
+            assert step.conditions
+            conditions = step.conditions
+            if conditions.has_stray_results and has_open_calls:
                 return None
-            has_open_calls |= conditions.leaves_calls_open
-            if conditions.pending:
-                pending = conditions.pending, stop
+            if conditions.cut is not None and conditions.cut != self.cut_in(number):
+                self._write(number, list(step.call_ids))
+            if conditions.leaves_calls_open:
+                has_open_calls = True
+                if conditions.pending:
+                    pending, pending_end = conditions.pending, self.bounds[number + 1]
             system += step.system
-        if entries := step.entries:
-            if entries[0].kind in joints[kind]:
-                writer.append(sent, entries[0])
-                sent += entries[1:]
-            else:
-                sent += entries
-            kind = sent[-1].kind
-        start, role = stop, step.last_role or role
-    if pending and raises:
-        calls, stop = pending
-        if not any(message._traits & (RESPONSE | STARTS_TURN) for message in messages[stop:]):
-            raise _pending_error(calls)
-    return system, sent
+        if pending and raises:
+            later = traits_of(self.messages[pending_end:])
+            if not any(traits & (RESPONSE | STARTS_TURN) for traits in later):
+                raise _pending_error(pending)
+        return system
 
+    def role_before(self, number: int) -> Role | None:
+        earlier = (self.steps[at].last_role for at in reversed(range(number)))
+        return next(filter(None, earlier), None)
 
-def _one_by_one(ids: list[str]) -> Callable[[ToolCall], str]:
-    left = iter(ids)
-    return lambda _: next(left)
+    def turn_follows(self, number: int) -> bool:
+        stop = self.bounds[number + 1]
+        return stop < len(self.messages) and self.messages[stop]._traits & STARTS_TURN > 0
 
+    def cut_in(self, number: int) -> int:
+        start = self.bounds[number]
+        return 0 if self.cut <= start else min(self.cut, self.bounds[number + 1]) - start
 
-def _write(
-    messages: Sequence[Message],
-    start: int,
-    stop: int,
-    writer: Writer,
-    cut: int,
-    role_before: Role | None,
-    assign_id: Callable[[ToolCall], str],
-) -> _Step:
-    own = messages[start:stop]
-    turn_follows = stop < len(messages) and messages[stop]._traits & STARTS_TURN > 0
-    own_cut = 0 if cut <= start else min(cut, stop) - start
-    repair = Repair(
-        own, writer.target, writer.strict, own_cut, role_before, turn_follows, assign_id
-    )
-    system = writer.system(repair.system) if repair.system else []
-    last_role = repair.turns[-1][0].role if repair.turns else None
-    entries = writer.conversation(repair.turns)
-    step = _Step(writer, len(own), own[1:], entries, system, last_role, repair.conditions)
-    if not repair.minds_neighbours:
-        own[0].__dict__["step"] = step
-    return step
+    def _write(self, number: int, call_ids: list[str] | None = None) -> None:
+        writer, own = self.writer, self.messages[self.bounds[number] : self.bounds[number + 1]]
+        made_of, is_kept = (writer, tuple(map(id, own))), not self.is_one_step
+        if (
+            is_kept
+            and not (call_ids or writer.strict)
+            and (intact := if_intact(own, writer.target))
+        ):
+            turns, calls = intact
+            step = _Step(made_of, own[1:], writer.conversation(turns), turns[-1][0].role)
+        else:
+            repair = Repair(own, writer.target, writer.strict, call_ids, self, number)
+            turns, calls = repair.turns, repair.calls
+            last_role = turns[-1][0].role if turns else None
+            step = _Step(made_of, own[1:], writer.conversation(turns), last_role)
+            step.system, step.conditions = writer.system(repair.system), repair.conditions
+            is_kept = is_kept and not repair.minds_neighbours
+        if calls:
+            own_ids = [*map(_ID, calls)]
+            step.calls, step.call_ids = calls, call_ids or own_ids
+            step.has_own_ids = step.call_ids == own_ids and writer.takes_ids(own_ids)
+        self.steps[number] = step
+        if is_kept:
+            own[0]._derived.step = step
 
 
 def _pending_error(calls: list[ToolCall]) -> PendingToolCallsError:

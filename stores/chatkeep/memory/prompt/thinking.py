@@ -9,16 +9,17 @@ that it does not remember, the stored cut decides.
 from collections import OrderedDict
 from collections.abc import Sequence
 from datetime import datetime
-from operator import attrgetter
+from itertools import compress, count
+from operator import attrgetter, not_
 
 import msgspec
 
-from chatkeep.memory.prompt.per_message import per_message
 from chatkeep.messages import Message
 from chatkeep.parts import Opaque
 
 _REMEMBERED_PROMPTS = 16_384
-_HAS_THINKING = attrgetter("_has_thinking")
+_HAS_THINKING = attrgetter("_derived.has_thinking")
+_CONTENT_HASH = attrgetter("_derived.content_hash")
 
 
 def thinking_flags(messages: Sequence[Message]) -> list[bool]:
@@ -31,14 +32,17 @@ def has_thought(messages: Sequence[Message]) -> bool:
     return any(map(_HAS_THINKING, messages))
 
 
-def _content_hash(message: Message) -> int:
-    try:
-        return hash((message.role, message.parts))
-    except TypeError:  # an opaque part holds a dict
-        return hash((message.role, repr(message.parts)))
-
-
-_content_hashes = per_message("content_hash", _content_hash)
+def _digest(messages: Sequence[Message]) -> int:
+    """A hash of what the messages say."""
+    hashes = [*map(_CONTENT_HASH, messages)]
+    for at in compress(count(), map(not_, hashes)):
+        message = messages[at]
+        try:
+            hashes[at] = hash((message.role, message.parts))
+        except TypeError:  # an opaque part holds a dict
+            hashes[at] = hash((message.role, repr(message.parts)))
+        message._derived.content_hash = hashes[at]
+    return hash(tuple(hashes))
 
 
 class _Sent(msgspec.Struct, gc=False):
@@ -81,7 +85,7 @@ def note_prompt(messages: Sequence[Message], cut: int, strict: bool) -> None:
                 break
     sent.next_id = None
     if len(sent.cuts) < 2:  # with two, there is no telling which one a reply answers
-        digest = hash(_content_hashes(messages)) + strict
+        digest = _digest(messages) + strict
         sent.cuts[digest] = max(cut, sent.cuts.get(digest, 0))
 
 
@@ -97,7 +101,7 @@ def checked_cut(messages: Sequence[Message], stored_cut: int, strict: bool) -> i
         return max(stored_cut, newest + 1)
     if (sent := _sent.get(_key_of(prefix[-1]))) is None:
         return stored_cut
-    cuts, digest = sent.cuts.copy(), hash(_content_hashes(prefix)) + strict
+    cuts, digest = sent.cuts.copy(), _digest(prefix) + strict
     # After a removal, a reply can stand behind a prompt that was not its own.
     if cuts.keys() == {digest} and sent.next_id in (None, messages[newest].id):
         return cuts[digest]

@@ -8,12 +8,12 @@ from chatkeep._concurrency.locks import KeyLocks
 from chatkeep.errors import ConflictError
 from chatkeep.memory.eviction.plan import system_parts
 from chatkeep.memory.eviction.policies import VectorRecall
-from chatkeep.memory.eviction.turns import is_pinned, stands_alone
+from chatkeep.memory.eviction.turns import is_pinned
 from chatkeep.memory.recall.embedding import Embedding
 from chatkeep.memory.recall.index import RecallIndex, Vector
 from chatkeep.memory.summaries import log
 from chatkeep.messages import STARTS_TURN, SYSTEM, Message
-from chatkeep.pairing import pair_results
+from chatkeep.pairing import pair_results, stands_alone
 from chatkeep.store.access import MemoryAccess, NewVectors
 from chatkeep.store.edits import View
 

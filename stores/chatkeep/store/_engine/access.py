@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from datetime import timedelta
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any
@@ -12,10 +13,10 @@ from chatkeep.errors import ChatkeepError, ConflictError, OwnerError
 from chatkeep.messages import Message
 from chatkeep.store._engine import copying, ownership, transcript
 from chatkeep.store._engine.draft import Draft
-from chatkeep.store._engine.engine import beside
+from chatkeep.store._engine.engine import RefusalError, beside
 from chatkeep.store._engine.format import lineage_of
 from chatkeep.store._engine.info import checked_metadata, info_of, pack_details, unpack_details
-from chatkeep.store._engine.memories import Memories, RefusalError
+from chatkeep.store._engine.memories import Memories
 from chatkeep.store._engine.ownership import check_owner, not_yours
 from chatkeep.store._engine.revising import StoredRevision
 from chatkeep.store._engine.state import State
@@ -53,19 +54,24 @@ class StoredAccess(MemoryAccess):
             check_owner(state, self._owner)
         return state
 
-    def edit(self, change: Change) -> Awaitable[State]:
-        async def prepare(state: State) -> Draft | None:
-            if self._owner:
-                check_owner(state, self._owner, RefusalError)
-            try:
-                edit = change(state)
-            except ChatkeepError as error:
-                raise RefusalError(error) from None
-            return self._owned(self._engine.draft(state).apply(edit)) if edit else None
+    def edit(
+        self, change: Change, known: View | None = None, takes_outlines: bool = False
+    ) -> Awaitable[State]:
+        assert known is None or isinstance(known, State)
+        prepare = partial(self._edited, change)
+        return self._memories.write(self.key, prepare, known, takes_outlines)
 
-        return self._memories.write(self.key, prepare)
+    async def _edited(self, change: Change, state: State) -> Draft | None:
+        if self._owner:
+            check_owner(state, self._owner, RefusalError)
+        try:
+            edit = change(state)
+        except ChatkeepError as error:
+            raise RefusalError(error) from None
+        return self._draft(state).apply(edit) if edit else None
 
-    def _owned(self, draft: Draft) -> Draft:
+    def _draft(self, state: State) -> Draft:
+        draft = Draft(state, self._engine.codec, self._engine.ttl)
         if self._owner:
             draft.meta.owner = self._owner
         return draft
@@ -165,7 +171,7 @@ class StoredAccess(MemoryAccess):
             check_owner(state, self._owner, RefusalError)
             title, metadata = unpack_details(state.meta)
             metadata = {k: value for k, value in (metadata | merged).items() if value is not None}
-            draft = self._owned(self._engine.draft(state))
+            draft = self._draft(state)
             try:
                 draft.meta.details = pack_details(changes.get("title", title), metadata)
             except ChatkeepError as error:

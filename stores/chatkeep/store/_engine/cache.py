@@ -31,6 +31,12 @@ class Cache:
         entry = self._entries.get(key)
         return entry and entry[0]
 
+    def keep_longer(self, key: Hashable) -> None:
+        """Count an entry as just put, if it is there."""
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+
     def put(self, key: Hashable, value: Any, weight: int) -> None:
         """Keep `value`, unless it is None or larger than the whole cache."""
         with self._lock:

@@ -11,6 +11,7 @@ from chatkeep.errors import ConflictError, InvalidInputError
 from chatkeep.messages import Message, Usage
 from chatkeep.store._engine.directory import records_missing
 from chatkeep.store._engine.draft import Draft
+from chatkeep.store._engine.engine import RefusalError
 from chatkeep.store._engine.format import (
     DERIVED,
     DIRECTORY,
@@ -30,7 +31,7 @@ from chatkeep.store._engine.info import (
     time_of,
     unpack_details,
 )
-from chatkeep.store._engine.memories import Memories, RefusalError
+from chatkeep.store._engine.memories import Memories
 from chatkeep.store._engine.ownership import check_owner
 from chatkeep.store._engine.revising import StoredRevision, SummaryRecord
 from chatkeep.store._engine.state import State

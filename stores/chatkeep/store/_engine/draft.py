@@ -1,12 +1,14 @@
 """The next revision of a memory, and the smallest commit that leads to it."""
 
-from collections.abc import Collection, Iterable, Sequence
-from copy import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
 from math import inf
 from time import monotonic
 from typing import Any
 
-from chatkeep.messages import STARTS_TURN, SYSTEM, Message
+from msgspec.structs import replace
+
+from chatkeep.messages import STARTS_TURN, SYSTEM, Message, traits_of, weight_of
 from chatkeep.serializers.codec import Codec
 from chatkeep.store._engine.format import (
     DERIVED,
@@ -22,7 +24,6 @@ from chatkeep.store._engine.format import (
     TURN_START,
     Move,
     Slot,
-    lineage_of,
     merged,
     new_revision,
     pack_frames,
@@ -31,12 +32,15 @@ from chatkeep.store._engine.format import (
     spans_without,
     stamp_of,
 )
-from chatkeep.store._engine.state import State
+from chatkeep.store._engine.gaps import across_prompts
+from chatkeep.store._engine.state import NO_GAPS, State
 from chatkeep.store.driver import Commit, Frame, Span
 from chatkeep.store.edits import Edit
 
 # A cold read takes along at most this many archived frames in a row to save a round trip.
 _WIDEST_GAP = 8
+# A head lists this many spans as format 1 does, before any are joined across system prompts.
+_MOST_SPANS_APART = 8
 _EARLIER_STAMP_DIGITS = (REMEMBERED_STAMPS - 1) * STAMP_DIGITS
 _APART_FROM_TRANSCRIPT = frozenset((DERIVED, RECORD, DIRECTORY))
 
@@ -51,30 +55,32 @@ class Draft:
     erases = False
     adds_messages = False
     abandons_summary = False  # the summary goes, and no newer or earlier one follows from it
+    is_placeholder = False  # it only makes way for the change, which is then drafted again
     listed = True  # False for the store's own keys
-    _window: list[Span] | None = None  # the spans of `slots`, if they are known already
+    # The window's spans, weight and traits, unless they must be worked out afresh.
+    _summary: tuple[list[Span], int, bytes] | None
 
     def __init__(self, base: State, codec: Codec, ttl: float | None) -> None:
-        self.base = base
-        self.messages = base.messages
-        self.slots = base.slots
+        self.base, self.messages, self.slots = base, base.messages, base.slots
         self.dropped: list[Slot] = []
-        self.meta = meta = copy(base.meta)
-        meta.origin = ""
-        if not base.exists:  # what an emptied memory's head still says is not the next one's
-            meta.created, meta.updated, meta.tokens = 0, 0, None
-        if not meta.created:
-            meta.count, meta.summarized = base.transcript_length, base.is_summarized
+        self.meta = meta = replace(base.meta, origin="")
+        if not (meta.window and meta.created):
+            if not base.exists:  # what an emptied memory's head still says is not the next one's
+                meta.created, meta.updated, meta.tokens = 0, 0, None
+            if not meta.created:
+                meta.count, meta.summarized = base.transcript_length, base.is_summarized
         if ttl is not None:
             meta.ttl = 0 if ttl == inf else ttl
         #: Seconds until the memory expires.
         self.ttl = meta.ttl or None
-        if meta.ttl is None and base.expires is not None and base.exists:
+        if base.expires is not None and meta.ttl is None and base.exists:
             self.ttl = base.seconds_left  # its writer did not store how long that had been
         self._codec = codec
-        self._revision = revision = new_revision(base.revision)
-        self._lineage, self.stamp = lineage_of(revision), stamp_of(revision)
+        self._revision = new_revision(base.revision)
+        self.stamp = stamp_of(self._revision)
         self._frames: list[Frame] = []
+        self._prompts: list[Slot] = []  # the system prompts that it writes
+        self._summary = base.meta.window, base.weight, base.known_traits
 
     def write(self, kind: str, record: dict[str, Any], place: int | None = None) -> Slot:
         """Store a record, at the end or else in the `place` of one that is erased."""
@@ -88,7 +94,10 @@ class Draft:
         if message.is_note:
             self.meta.version = 2
         data = self._codec.encode_message(message)
-        return self._write(DERIVED if derived or message.is_summary else kind, data, place)
+        slot = self._write(DERIVED if derived or message.is_summary else kind, data, place)
+        if message._traits == SYSTEM:
+            self._prompts.append(slot)
+        return slot
 
     def write_old_summary(self, text: str, uncovered: Iterable[Slot]) -> None:
         """Store a summary that covers all earlier messages but these."""
@@ -108,7 +117,7 @@ class Draft:
             place = first
         else:
             label, meta.version = f"{kind}@{place}", 2
-        frames = pack_frames(self._lineage, self.stamp, first, label, name, data)
+        frames = pack_frames(self._revision, first, label, name, data)
         self._frames += frames
         return Slot(first, first + len(frames), kind, name, self.stamp, place)
 
@@ -136,48 +145,62 @@ class Draft:
 
     def rearrange(self, messages: list[Message], slots: list[Slot]) -> None:
         """Make these the window."""
-        self.messages, self.slots, self._window = messages, slots, None
+        self.messages, self.slots, self._summary = messages, slots, None
 
     def apply(self, edit: Edit) -> "Draft":
         """Make the edit to the window, writing only what is new and will be kept."""
-        base, meta, new = self.base, self.meta, (*edit.added, *edit.derived)
+        base, meta = self.base, self.meta
         meta.cut = edit.cut
-        meta.history = meta.history or edit.history
+        meta.history |= edit.history
         if edit.summarized is not None:
             meta.summarized = edit.summarized
         if edit.folds and meta.history:
             self._keep_old_summaries()
-        self.messages = edit.window(base.messages)
         slots: list[Any] = base.slots.copy()
-        stored = len(slots)
-        gone: Collection[int] = edit.gap
-        if edit.keep is not None:
-            gone = set(range(stored + len(new))).difference(edit.keep)
+        pool, stored = [*base.messages, *edit.added, *edit.derived], len(slots)
+        gone = edit.gap if edit.keep is None else set(range(len(pool))).difference(edit.keep)
+        if gone:
+            self._retire(edit, gone)
+        for index in range(stored, len(pool)):
+            derived = index >= stored + len(edit.added) or pool[index].is_summary
+            slots.append(None if index in gone else self.write_message(pool[index], derived))
+            if index in gone and not derived and self._is_archived(index, edit):
+                self.archive(self.write_message(pool[index]))
+        if edit.keep is None and edit.gap.stop <= stored:
+            self._slide(pool, slots, edit.gap)
+        else:
+            self.rearrange(edit.select(pool), edit.select(slots))
+        self._count_in(self._less_replaced(edit) if edit.discard else edit.added)
+        return self
+
+    def _slide(self, messages: list[Message], slots: list[Slot], gap: range) -> None:
+        """Make these the window, less a stretch of the stored ones, without going over the rest."""
+        base, stored = self.base, len(self.base.slots)
+        new, spans = messages[stored:], base.meta.window
+        weight, traits = base.weight + weight_of(new), base.known_traits + traits_of(new)
+        new_slots = slots[stored:]
+        if gap:
+            start, stop = gap.start, gap.stop
+            spans = spans_without(spans, slots[start], slots[stop - 1])
+            weight, traits = (
+                weight - weight_of(messages[start:stop]),
+                traits[:start] + traits[stop:],
+            )
+            del messages[start:stop], slots[start:stop]
+        self.messages, self.slots = messages, slots
+        self._summary = spans_of(new_slots, spans), weight, traits
+
+    def _retire(self, edit: Edit, gone: Collection[int]) -> None:
+        """Archive or drop the stored messages that leave the window."""
+        slots = self.base.slots
         for index in gone:
-            if index >= stored:
+            if index >= len(slots):
                 continue
             if slots[index].kind != DERIVED and self._is_archived(index, edit):
                 self.archive(slots[index])
             else:
                 self.dropped.append(slots[index])
-                self.abandons_summary |= base.messages[index].is_summary and not edit.folds
-        derived_from = stored + len(edit.added)
-        for index, message in enumerate(new, stored):
-            derived = index >= derived_from or message.is_summary
-            slot = None
-            if index not in gone:
-                slot = self.write_message(message, derived)
-            elif not derived and self._is_archived(index, edit):
-                self.archive(self.write_message(message))
-            slots.append(slot)
-        if edit.keep is None and edit.gap.stop <= stored:
-            spans = base.meta.window
-            if gone:
-                spans = spans_without(spans, slots[edit.gap.start], slots[edit.gap.stop - 1])
-            self._window = spans_of(slots[stored:], spans)
-        self.slots = edit.select(slots)
-        self._take_note_of(edit)
-        return self
+                self.abandons_summary |= self.base.messages[index].is_summary and not edit.folds
 
     def _is_archived(self, index: int, edit: Edit) -> bool:
         """Count a message that is leaving the window, and say whether the transcript keeps it."""
@@ -192,26 +215,46 @@ class Draft:
             uncovered = [slot for slot, m in window if slot.kind != DERIVED and m._traits != SYSTEM]
             self.write_old_summary("\n\n".join(texts), uncovered)
 
-    def _take_note_of(self, edit: Edit) -> None:
-        """Count the usage of new replies, and notice when messages are replaced or reordered."""
-        meta, stored, added = self.meta, self.base.messages, edit.added
-        if edit.discard:
-            erased = {stored[index].id for index in edit.discard if index < len(stored)}
-            added = [message for message in added if message.id not in erased]
-            is_replaced = bool(erased) and not _slides(edit, len(stored))
-            meta.epoch += len(added) < len(edit.added) or (is_replaced and bool(added))
-            self.erases |= is_replaced
+    def _less_replaced(self, edit: Edit) -> Sequence[Message]:
+        """The added messages that are new. Notices when others are replaced or reordered."""
+        stored = self.base.messages
+        erased = {stored[index].id for index in edit.discard if index < len(stored)}
+        added = [message for message in edit.added if message.id not in erased]
+        is_replaced = bool(erased) and not _slides(edit, len(stored))
+        self.meta.epoch += len(added) < len(edit.added) or (is_replaced and bool(added))
+        self.erases |= is_replaced
+        return added
+
+    def _count_in(self, added: Sequence[Message]) -> None:
         self.adds_messages = bool(added)
         for message in added:
             if usage := message.usage:
-                inputs, outputs = meta.tokens or (0, 0)
-                meta.tokens = inputs + usage.input_tokens, outputs + usage.output_tokens
+                inputs, outputs = self.meta.tokens or (0, 0)
+                self.meta.tokens = inputs + usage.input_tokens, outputs + usage.output_tokens
+
+    def _across_prompts(self) -> tuple[list[Span], Mapping[int, int]]:
+        standing = zip(self.base.slots, self.base.messages, strict=True)
+        prompts = [slot for slot, _ in takewhile(lambda pair: pair[1]._traits == SYSTEM, standing)]
+        gaps = {**self.base.gaps, **{slot.first: slot.end for slot in prompts + self._prompts}}
+        window, crossed = across_prompts(self.messages, self.slots, gaps)
+        self.meta.length = len(self.slots) if crossed else 0
+        if crossed:
+            self.meta.version = 2
+        return window, crossed
 
     def finish(self) -> tuple[Commit, State]:
         """The commit to send, and the state that it leads to."""
         base, meta, revision = self.base, self.meta, self._revision
         end = base.end + len(self._frames)
-        meta.window = window = self._window or spans_of(self.slots)
+        messages, slots, gaps = self.messages, self.slots, NO_GAPS
+        window, weight, traits = self._summary or (
+            spans_of(slots),
+            weight_of(messages),
+            traits_of(messages),
+        )
+        if meta.length or (self._prompts and len(window) > _MOST_SPANS_APART):
+            window, gaps = self._across_prompts()
+        meta.window = window
         meta.stamps = self.stamp + base.meta.stamps[:_EARLIER_STAMP_DIGITS]
         drop = []
         if self.dropped:
@@ -224,14 +267,17 @@ class Draft:
         if meta.owner or meta.details:
             meta.version = 2
         expires = None if self.ttl is None else monotonic() + self.ttl
-        state = State(self.messages, meta.cut, self.slots, meta, revision, end, expires)
+        outlined = base.has_outlines
+        state = State(
+            messages, meta.cut, slots, meta, revision, end, weight, traits, expires, outlined, gaps
+        )
         if meta.records:  # a turn must not have to read any
             start = _start_of(window, end, 0)
         elif meta.history:
             start = _start_of(window, end, _WIDEST_GAP)
         else:
             start = min(window)[0] if window else end
-        head = pack_head(revision, start, end, self.listed and state.exists, meta)
+        head = pack_head(revision, start, end, self.listed and (bool(window) or state.exists), meta)
         return Commit(base.revision or None, head, self._frames, drop, self.ttl, self.erases), state
 
 

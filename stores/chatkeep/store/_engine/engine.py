@@ -1,10 +1,12 @@
 """Reading keys through the cache, and committing to them until no other writer comes first."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from math import inf
-from operator import attrgetter
 from time import monotonic, time
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
+
+import msgspec
 
 from chatkeep._concurrency.locks import KeyLocks
 from chatkeep._concurrency.runtime import Runtime
@@ -13,11 +15,13 @@ from chatkeep.serializers.codec import Codec
 from chatkeep.store._engine.cache import Cache
 from chatkeep.store._engine.draft import Draft
 from chatkeep.store._engine.freshness import FreshnessGuess
+from chatkeep.store._engine.outlines import lightened
 from chatkeep.store._engine.reader import Reader
 from chatkeep.store._engine.retrying import NO_RETRY, Retrier, jitter, log
 from chatkeep.store._engine.state import ABSENT, State
 from chatkeep.store._engine.writer import NO_LINEAGE, Writer, stored_lineage
 from chatkeep.store._engine.writer import PAST_EVERY_FRAME as PAST_EVERY_FRAME
+from chatkeep.store.edits import ContentNeededError
 from chatkeep.telemetry import count, observed
 
 T = TypeVar("T")
@@ -28,7 +32,6 @@ Prepare = Callable[[State], Awaitable[Draft | None]]
 Beside = Literal["recall", "records", "derived from records"]
 
 _BYTES_PER_STATE = 2000
-_FOOTPRINT = attrgetter("_footprint")
 # After this long, a connection may be dead and others may have written. A read finds out safely.
 _TRUST_SECONDS = 60.0
 
@@ -39,18 +42,17 @@ _WRITES_PER_PURGE_WITHOUT_TTL = 1000
 _SECONDS_PER_PURGE = 10.0
 
 
-class _Cached(NamedTuple):
+class RefusalError(Exception):
+    """Carries an error that is raised only once the state that caused it proves to be current."""
+
+    def __init__(self, error: ChatkeepError) -> None:
+        self.error = error
+
+
+class _Cached(msgspec.Struct):
     state: State
-    weight: int
     checked_at: float  # when it was last known to be the stored one
-    guess: FreshnessGuess | None  # whether it is likely still to be
-
-    def is_likely_current(self) -> bool:
-        is_recent = monotonic() - self.checked_at <= _TRUST_SECONDS
-        return is_recent and self.guess is not None and self.guess.holds
-
-
-_NOT_CACHED = _Cached(ABSENT, 0, -inf, None)
+    guess: FreshnessGuess  # whether it is likely still to be
 
 
 class Engine:
@@ -78,6 +80,7 @@ class Engine:
         self.cache = Cache(cache_bytes)
         self.reader = Reader(retrier, codec)
         self._locks = KeyLocks()
+        self._still_waiting = f"{retrier.name}: earlier writes to this memory are still waiting"
         # The backend's time when the monotonic clock read zero, and when that was measured.
         self._clock: tuple[float | None, float] = None, -inf
         # Where workers share the conversations, a write that opens a turn usually finds the cache
@@ -88,19 +91,21 @@ class Engine:
         self._next_purge = inf if ttl in (None, inf) else 0.0
 
     def _remember(self, key: str, state: State, checked_at: float, guess: FreshnessGuess) -> None:
-        cached: _Cached = self.cache.get(key) or _NOT_CACHED
-        if state is cached.state and cached.weight:
-            weight = cached.weight
-        else:
-            weight = _BYTES_PER_STATE + 4 * len(key) + sum(map(_FOOTPRINT, state.messages))
-        self.cache.put(key, _Cached(state, weight, checked_at, guess), weight)
+        own = _BYTES_PER_STATE + 4 * len(key)
+        if own + state.weight > self.cache.capacity:
+            state = lightened(state, self.cache.capacity - own)
+        self.cache.put(key, _Cached(state, checked_at, guess), own + state.weight)
 
     async def current(self, key: str) -> State:
         """What is stored now."""
-        cached, now = self.cache.get(key), monotonic()
-        work = self.reader.refresh(key, (cached or _NOT_CACHED).state, self.retrier.deadline())
+        cached: _Cached | None = self.cache.get(key)
+        known, now = cached.state if cached else ABSENT, monotonic()
+        work = self.reader.refresh(key, known, now + self.retrier.patience, whole=True)
         state = await observed("read", self.retrier.backend, work)
-        if self.cache.get(key) is cached:  # or a write has come since, and knows better
+        if cached and state.revision == known.revision:
+            cached.checked_at, cached.guess = now, self._after_read
+            self.cache.keep_longer(key)
+        elif self.cache.get(key) is cached:  # or a write has come since, and knows better
             self._remember(key, state, now, self._after_read)
         return state
 
@@ -108,68 +113,77 @@ class Engine:
         """An empty change to `base`."""
         return Draft(base, self.codec, self.ttl)
 
-    def modify(self, key: str, change: Prepare) -> Awaitable[State]:
-        """Commit what `change` makes of the stored state. It is asked again after a conflict."""
-        return observed("write", self.retrier.backend, self._modify(key, change))
+    def modify(
+        self, key: str, change: Prepare, known: State | None = None, takes_outlines: bool = False
+    ) -> Awaitable[State]:
+        """Commit what `change` makes of the stored state. It is asked again after a conflict.
 
-    async def _modify(self, key: str, change: Prepare) -> State:
-        now, deadline = monotonic(), self.retrier.deadline()
-
-        async def write() -> State:
-            state = await self._commit_change(key, change, deadline)
-            self._remember(key, state, now, self._after_write)
-            return state
-
-        state = await self._in_turn(key, write)
-        await self._purge_if_due()
-        return state
+        It may raise a `RefusalError`. `MemoryAccess.edit` describes the other arguments.
+        """
+        write = partial(self._commit_change, key, change, known, not takes_outlines, monotonic())
+        return observed("write", self.retrier.backend, self._in_turn(key, write))
 
     def _in_turn(self, key: str, write: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         """Run `write` once this store's earlier writes to the key have ended."""
-        refusal = f"{self.retrier.name}: earlier writes to this memory are still waiting"
-        return self._locks.run(key, self.runtime, self.retrier.patience, write, refusal)
+        return self._locks.run(key, self.runtime, self.retrier.patience, write, self._still_waiting)
 
-    async def _commit_change(self, key: str, change: Prepare, deadline: float) -> State:
+    async def _commit_change(
+        self, key: str, change: Prepare, known: State | None, whole: bool, began: float
+    ) -> State:
         """Draft and commit until no other writer comes first.
 
         The first draft usually rests on the cache, with no read. If that is stale, it conflicts.
         """
-        cached: _Cached = self.cache.get(key) or _NOT_CACHED
-        state, from_cache, conflicts = cached.state, True, 0
-        must_read = not cached.is_likely_current()
+        cached: _Cached | None = self.cache.get(key)
+        state, must_read = known or ABSENT, True
+        if cached:
+            must_read = began - cached.checked_at > _TRUST_SECONDS or not cached.guess.holds
+            if known and cached.state.has_outlines:
+                must_read |= known.revision != cached.state.revision
+            else:
+                state = cached.state
+        first, deadline, is_confirmed, conflicts = state, began + self.retrier.patience, False, 0
+        refusal: ChatkeepError | None = None
         while True:
-            if must_read:
-                state, from_cache = await self.reader.refresh(key, state, deadline), False
+            if must_read or (whole and state.has_outlines):
+                state = await self.reader.refresh(key, state, deadline, whole=whole)
+                must_read, is_confirmed = False, True
             try:
-                draft = await change(state)
+                draft, refusal = await change(state), None
+            except RefusalError as refused:
+                draft, refusal = None, refused.error
+            except ContentNeededError:
+                whole = True
+                continue
             except ConflictError:  # it read records that another writer has since removed
                 conflicts, must_read = conflicts + 1, True
                 await self._give_way(key, conflicts, deadline)
                 continue
             if draft is None:
-                if not from_cache:
-                    return state
+                if is_confirmed:
+                    break
                 must_read = True  # having nothing to do counts only for the stored state
                 continue
-            landed, stored = await self._commit(key, draft, state, deadline)
-            if landed:
-                if cached.guess:
-                    cached.guess.note(stale=state is not cached.state)
-                return stored
-            state, from_cache, conflicts = stored, False, conflicts + 1
-            must_read = await self._give_way(key, conflicts, deadline)
-
-    async def _commit(
-        self, key: str, draft: Draft, base: State, deadline: float
-    ) -> tuple[bool, State]:
-        """Say whether the draft landed, and what is stored now."""
-        commit, after = draft.finish()
-        winner = await Writer(self.retrier, self.reader, key, deadline).commit(commit, base)
-        if winner is not None:
-            return False, winner
-        if draft.evicted:
-            count("evictions", self.retrier.backend, draft.evicted)
-        return True, after
+            commit, after = draft.finish()
+            winner = await Writer(self.retrier, self.reader, key, deadline).commit(commit, state)
+            if winner is not None:
+                state, is_confirmed, conflicts = winner, True, conflicts + 1
+                must_read = await self._give_way(key, conflicts, deadline)
+                continue
+            if cached:
+                cached.guess.note(state.revision != first.revision)
+            if draft.evicted:
+                count("evictions", self.retrier.backend, draft.evicted)
+            state = after
+            if not draft.is_placeholder:
+                break
+        self._remember(key, state, began, self._after_write)
+        if refusal:
+            raise refusal
+        self._writes_until_purge -= 1
+        if self._writes_until_purge < 0 or began >= self._next_purge:
+            await self._purge_a_few()
+        return state
 
     async def _give_way(self, key: str, conflicts: int, deadline: float) -> bool:
         """Pause, longer after each conflict, so that one writer gets through. Say if it did."""
@@ -221,11 +235,8 @@ class Engine:
             total += erased
         return total
 
-    async def _purge_if_due(self) -> None:
-        """Erase a few expired memories now and then, so that no job has to."""
-        self._writes_until_purge -= 1
-        if self._writes_until_purge >= 0 and monotonic() < self._next_purge:
-            return
+    async def _purge_a_few(self) -> None:
+        """Erase some expired memories. Writes do so now and then, so that no job has to."""
         if self.ttl in (None, inf):  # other writers may have set one
             self._writes_until_purge = _WRITES_PER_PURGE_WITHOUT_TTL
         else:

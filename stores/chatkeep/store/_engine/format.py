@@ -17,6 +17,7 @@ from chatkeep.store.driver import Frame, Head, Span
 
 PIECE_BYTES = 1024 * 1024
 STAMP_DIGITS = 8
+_LINEAGE_DIGITS = 16
 REMEMBERED_STAMPS = 32
 SEALED = b"sealed1 "  # starts a head or frame that is encrypted
 
@@ -46,7 +47,7 @@ class Move(NamedTuple):
     end: int
 
 
-class Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+class Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """What the store keeps in a head. Only a draft changes one, and it changes its own copy."""
 
     window: list[tuple[_Count, _Count]] = []  # the window's frames, in its order
@@ -69,6 +70,8 @@ class Meta(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     owner: bytes = b""
     details: bytes = b""  # the title and metadata
     indexed: int = 0  # the owner's index holds for as long as `updated` is not above this
+    # If not 0, the window has this many messages, and its spans also hold replaced system prompts.
+    length: _Count = 0
     old_summaries: bool = False  # whether there may be any
     renewals: _Count = 0  # how often that time has been put off
     records: _Count = 0  # how many there are, of `RECORD` and of kinds not known here
@@ -93,12 +96,12 @@ class Slot(msgspec.Struct, frozen=True, order=True, gc=False):
 
 def new_revision(previous: str) -> str:
     """A random revision, of the same lineage as `previous` if there is one."""
-    return lineage_of(previous) + os.urandom(8).hex() if previous else os.urandom(16).hex()
+    return previous[:_LINEAGE_DIGITS] + os.urandom(8).hex() if previous else os.urandom(16).hex()
 
 
 def lineage_of(revision: str) -> str:
     """The part of a revision that stays the same until the memory is deleted or expires."""
-    return revision[:16]
+    return revision[:_LINEAGE_DIGITS]
 
 
 def stamp_of(revision: str) -> str:
@@ -119,9 +122,7 @@ _decode_known_keys = msgspec.json.Decoder(Meta).decode
 _HEAD = re.compile(rb"chatkeep(\d{1,9}) (?:([0-9a-f]{8}) )?")
 
 
-def _encode_meta(meta: Meta) -> bytes:
-    if not meta.unknown:
-        return _encode_json(meta)
+def _with_unknown_keys(meta: Meta) -> bytes:
     return _encode_json(replace(meta, unknown=b""))[:-1] + b"," + meta.unknown[1:]
 
 
@@ -142,7 +143,7 @@ def _head_checksum(revision: str, start: int, end: int, listed: bool, body: byte
 
 def pack_head(revision: str, start: int, end: int, listed: bool, meta: Meta) -> Head:
     """The head that holds `meta`, under one checksum with its other fields."""
-    body = _encode_meta(meta)
+    body = _with_unknown_keys(meta) if meta.unknown else _encode_json(meta)
     checksum = _head_checksum(revision, start, end, listed, body)
     return Head(
         revision, start, end, listed, b"chatkeep%d %08x %b" % (meta.version, checksum, body)
@@ -170,25 +171,20 @@ def unpack_head(head: Head) -> Meta:
     raise CorruptDataError("its head is damaged")
 
 
-def _frame_checksum(lineage: str, number: int, body: bytes | memoryview) -> int:
+def _frame_checksum(revision: str, number: int, body: bytes | memoryview) -> int:
     # Seeded with the frame's place, so that one from elsewhere does not pass for it.
-    return crc32(body, crc32(f"{lineage} {number}".encode()))
+    return crc32(body, crc32(f"{revision[:_LINEAGE_DIGITS]} {number}".encode()))
 
 
-def pack_frames(
-    lineage: str, stamp: str, number: int, kind: str, serializer: str, data: bytes
-) -> list[Frame]:
+def pack_frames(revision: str, number: int, kind: str, serializer: str, data: bytes) -> list[Frame]:
     """Split a record into frames, from `number` on, of a size that every backend takes.
 
     `kind` ends in `@` and a number if the record takes an earlier one's place.
     """
-    pieces: Iterable[tuple[str, bytes]] = [("1/1", data)]
-    if len(data) > PIECE_BYTES:
-        pieces = _pieces(data)
     frames = []
-    for which, piece in pieces:
-        body = f"{kind} {which} {stamp} {serializer} ".encode() + piece
-        frames.append((number, b"%08x %b" % (_frame_checksum(lineage, number, body), body)))
+    for which, piece in _pieces(data) if len(data) > PIECE_BYTES else [("1/1", data)]:
+        body = f"{kind} {which} {revision[-STAMP_DIGITS:]} {serializer} ".encode() + piece
+        frames.append((number, b"%08x %b" % (_frame_checksum(revision, number, body), body)))
         number += 1
     return frames
 
@@ -215,14 +211,14 @@ class Assembler:
     """Checks frames, which may come in any order, and joins them into whole records."""
 
     def __init__(self, revision: str, *, skips_moved: bool = False) -> None:
-        self._lineage = lineage_of(revision)
+        self._revision = revision
         self._skips_moved = skips_moved
         self.unfinished: dict[tuple[int, int, str], dict[int, bytes]] = {}
 
     def add(self, number: int, frame: bytes) -> tuple[Slot, bytes] | None:
         """Take one frame, and return its record if that is now whole."""
         header = _FRAME.match(frame) if isinstance(frame, (bytes, memoryview)) else None
-        if not header or int(header[1], 16) != _frame_checksum(self._lineage, number, frame[9:]):
+        if not header or int(header[1], 16) != _frame_checksum(self._revision, number, frame[9:]):
             raise CorruptDataError(f"frame {number} is damaged")
         kind, piece, stamp, serializer = header[2].decode().split()
         kind, place = kind[0], kind[2:]

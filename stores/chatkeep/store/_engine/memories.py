@@ -1,8 +1,10 @@
 """What every write to a memory keeps up beside its messages: times, indexes and guards."""
 
+from collections.abc import Awaitable
+from functools import partial
 from math import inf
 
-from chatkeep.errors import ChatkeepError, CorruptDataError, UnreadableDataError
+from chatkeep.errors import CorruptDataError, UnreadableDataError
 from chatkeep.store._engine import transcript
 from chatkeep.store._engine.draft import Draft
 from chatkeep.store._engine.engine import PAST_EVERY_FRAME, Engine, Prepare
@@ -21,13 +23,6 @@ _MINUTE = 60 * 10**6
 _PLACEHOLDER_SECONDS = 3600.0
 
 
-class RefusalError(Exception):
-    """Carries an error that is raised only once the state that caused it proves to be current."""
-
-    def __init__(self, error: ChatkeepError) -> None:
-        self.error = error
-
-
 class Memories:
     """The memories of one store."""
 
@@ -35,39 +30,21 @@ class Memories:
         self.engine = engine
         self._must_mark = engine.encrypted
 
-    async def write(self, key: str, prepare: Prepare) -> State:
-        """Commit what `prepare` makes of the stored state. It may raise a `RefusalError`."""
-        refusal: ChatkeepError | None = None
-        is_placeholder = False
+    def write(
+        self, key: str, prepare: Prepare, known: State | None = None, takes_outlines: bool = False
+    ) -> Awaitable[State]:
+        """`Engine.modify`, for a key that holds a memory."""
+        return self.engine.modify(key, partial(self._complete, key, prepare), known, takes_outlines)
 
-        async def complete(state: State) -> Draft | None:
-            nonlocal refusal, is_placeholder
-            refusal, is_placeholder = None, False
-            try:
-                draft = await prepare(state)
-            except RefusalError as refused:
-                refusal = refused.error
-                return None
-            if draft is None:
-                return None
-            if self._must_mark or not state.revision:
-                await self._guard_encryption()
-            if draft.meta.owner and not state.revision:
-                # An index entry names the revision that its commit replaces, so there must be one.
-                is_placeholder = True
+    async def _complete(self, key: str, prepare: Prepare, state: State) -> Draft | None:
+        if (draft := await prepare(state)) is None:
+            return None
+        meta, before = draft.meta, state.meta
+        if self._must_mark or not state.revision:
+            await self._guard_encryption()
+            # An index entry names the revision that its commit replaces, so there must be one.
+            if meta.owner and not state.revision:
                 return _placeholder(self.engine, state)
-            await self._keep_up(key, draft)
-            return draft
-
-        while True:
-            state = await self.engine.modify(key, complete)
-            if refusal:
-                raise refusal
-            if not is_placeholder:
-                return state
-
-    async def _keep_up(self, key: str, draft: Draft) -> None:
-        state, meta, before = draft.base, draft.meta, draft.base.meta
         if not meta.created:
             meta.created, meta.updated = await self.times_of(key, state)
         if draft.adds_messages:
@@ -84,6 +61,7 @@ class Memories:
             meta.owner == before.owner and before.updated <= meta.updated <= before.indexed
         ):
             await OwnerIndex(self.engine, meta.owner).enter(key, draft)
+        return draft
 
     async def times_of(self, key: str, state: State) -> tuple[int, int]:
         """When a memory was made and last added to, for a head that does not say."""
@@ -145,5 +123,5 @@ class Memories:
 def _placeholder(engine: Engine, state: State) -> Draft:
     """A head with nothing in it, which expires if its writer gets no further."""
     draft = Draft(state, engine.codec, inf)
-    draft.meta.ttl, draft.ttl = None, _PLACEHOLDER_SECONDS
+    draft.meta.ttl, draft.ttl, draft.is_placeholder = None, _PLACEHOLDER_SECONDS, True
     return draft

@@ -1,6 +1,8 @@
 """One revision of a memory, decoded."""
 
+from collections.abc import Mapping
 from time import monotonic
+from types import MappingProxyType
 
 from chatkeep.store._engine.format import (
     DERIVED,
@@ -11,6 +13,7 @@ from chatkeep.store._engine.format import (
 from chatkeep.store.edits import Entry, View
 
 _SHORTEST_TTL = 0.001
+NO_GAPS: Mapping[int, int] = MappingProxyType({})
 
 
 class State(View, frozen=True):
@@ -20,7 +23,15 @@ class State(View, frozen=True):
     meta: Meta
     revision: str
     end: int
+    # These follow from the messages. They are kept, so that an add need not go over the window.
+    weight: int
+    known_traits: bytes
     expires: float | None = None  # by this process's monotonic clock
+    has_outlines: bool = False  # whether some of the messages may be only outlines
+    gaps: Mapping[int, int] = NO_GAPS  # what the spans pass over, from a first frame to an end
+
+    def traits(self) -> bytes:
+        return self.known_traits
 
     @property
     def exists(self) -> bool:
@@ -56,4 +67,4 @@ class State(View, frozen=True):
         return None if self.expires is None else max(self.expires - monotonic(), _SHORTEST_TTL)
 
 
-ABSENT = State([], 0, [], Meta(), "", 0)
+ABSENT = State([], 0, [], Meta(), "", 0, 0, b"")

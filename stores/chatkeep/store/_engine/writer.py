@@ -5,6 +5,8 @@ from contextlib import suppress
 from time import monotonic
 from typing import TypeVar
 
+import msgspec
+
 from chatkeep.errors import ChatkeepError, OutcomeUnknownError, UnavailableError
 from chatkeep.store._engine.format import lineage_of, remembers, stamp_of
 from chatkeep.store._engine.reader import Reader
@@ -13,27 +15,28 @@ from chatkeep.store._engine.state import State
 from chatkeep.store.driver import Commit, Fault, Snapshot
 
 T = TypeVar("T")
+W = TypeVar("W")
 
 PAST_EVERY_FRAME = 10**13
 # A prefix that no revision has. A delete with it erases only the remains of an expired memory.
 NO_LINEAGE = "-"
 
 
-class Writer:
+class Writer(msgspec.Struct):
     """One commit or delete of one key, with its retries."""
 
-    def __init__(self, retrier: Retrier, reader: Reader, key: str, deadline: float) -> None:
-        self._retrier = retrier
-        self._reader = reader
-        self._key = key
-        self._deadline = deadline
-        self._in_doubt = False  # whether an attempt that failed may have taken effect
-        self._refusal: Exception | None = None  # what the driver called `REFUSED`
+    _retrier: Retrier
+    _reader: Reader
+    _key: str
+    _deadline: float
+    _in_doubt: bool = False  # whether an attempt that failed may have taken effect
+    _refusal: Exception | None = None  # what the driver called `REFUSED`
 
     async def commit(self, commit: Commit, base: State) -> State | None:
         """Return None if the commit landed; else the state that beat it, so that it never will."""
         try:
-            return await self._commit(commit, base)
+            outcome = await self._send(self._retrier.driver.commit, commit)
+            return None if outcome is True else await self._settle(commit, base, outcome)
         except OutcomeUnknownError:
             raise
         except ChatkeepError as error:
@@ -47,13 +50,13 @@ class Writer:
     async def delete(self, prefix: str) -> None:
         """Erase the key if its revision starts with `prefix`."""
         try:
-            await self._send(lambda: self._retrier.driver.delete(self._key, prefix))
+            await self._send(self._retrier.driver.delete, prefix)
         except ChatkeepError as error:
             if self._in_doubt or (self._refusal is not None and await self._is_erased(prefix)):
                 raise self._unknown(error) from error.__cause__
             raise
 
-    async def _send(self, write: Callable[[], Awaitable[T]]) -> T:
+    async def _send(self, write: Callable[[str, W], Awaitable[T]], what: W) -> T:
         """Repeating is safe, since a write names the revision or lineage that it applies to."""
         retrier = self._retrier
         if not retrier.ready:
@@ -61,7 +64,7 @@ class Writer:
         attempt = 0
         while True:
             try:
-                return await write()
+                return await write(self._key, what)
             except Exception as error:
                 fault = retrier.classify(error)
                 self._in_doubt |= fault in (Fault.LOST, Fault.UNKNOWN)
@@ -71,17 +74,18 @@ class Writer:
                 await retrier.pause_or_raise(error, fault, attempt, self._deadline)
             attempt += 1
 
-    async def _commit(self, commit: Commit, base: State) -> State | None:
-        retrier, key = self._retrier, self._key
+    async def _settle(self, commit: Commit, base: State, outcome: bool | Snapshot) -> State | None:
+        """Find out why a commit was not taken."""
+        retrier = self._retrier
         while True:
-            outcome = await self._send(lambda: retrier.driver.commit(key, commit))
             if outcome is True:
                 return None
-            latest = await self._reader.refresh(key, base, self._deadline, outcome or None)
+            latest = await self._reader.refresh(self._key, base, self._deadline, outcome or None)
             if latest.revision != base.revision:
                 break
             if monotonic() > self._deadline:
                 raise UnavailableError(f"{retrier.name} keeps refusing a write that is up to date")
+            outcome = await self._send(retrier.driver.commit, commit)
         # Checked even with no doubt, since a caller's own client may have sent it twice.
         if _shows(latest, commit):
             return None
