@@ -9,6 +9,7 @@ import tracemalloc
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import date
 from random import Random
 
 import numpy
@@ -26,10 +27,12 @@ from langgraph.types import Command
 
 import chatkeep
 from chatkeep import ChatMemory, aio, open_store, transfer
+from chatkeep._concurrency.runtime import BLOCKING
 from chatkeep.encryption import new_key
 from chatkeep.integrations.langchain import ChatkeepMiddleware
 from chatkeep.integrations.langgraph import ChatkeepSaver
-from tests.core.support import DictStore, ReplyLostError, watched_store
+from chatkeep.store.checkpoints import batching
+from tests.core.support import DictStore, ReplyLostError, stored_record, watched_store
 from tests.langgraph.graphs import (
     STATES,
     Plain,
@@ -43,11 +46,11 @@ from tests.langgraph.graphs import (
 )
 
 
-def put(saver, parent=None, **values):
+def put(saver, parent=None, metadata=None, **values):
     checkpoint = empty_checkpoint()
     versions = dict.fromkeys(values, checkpoint["id"])
     checkpoint |= {"channel_values": values, "channel_versions": versions}
-    return saver.put(parent or config(checkpoint_ns=""), checkpoint, {}, versions)
+    return saver.put(parent or config(checkpoint_ns=""), checkpoint, metadata or {}, versions)
 
 
 def values_at(saver, at):
@@ -90,6 +93,13 @@ def test_a_warm_turn_reads_once_and_sends_only_what_is_new(memory_url):
     talk(graph, [32])
     assert [call for call in driver.calls if call != "commit"] == ["load"]
     assert (driver.received, driver.sent < 10_000) == (0, True)
+
+
+def test_a_short_thread_is_read_cold_in_two_requests(memory_url, small_packs):
+    talk(chat(ChatkeepSaver(open_store(memory_url))), range(12))
+    store, driver = watched_store(memory_url)
+    assert said(chat(ChatkeepSaver(store))) == transcript_of(range(12))
+    assert driver.calls == ["load", "frames"]
 
 
 def test_a_cold_read_leaves_the_history_where_it_is(memory_url):
@@ -140,6 +150,85 @@ def test_a_copy_of_a_message_is_what_the_serializer_gives(store):
         read = values_at(saver, at)["messages"]
         assert read == decoded
         assert [m.__getstate__() for m in read] == [m.__getstate__() for m in decoded]
+
+
+LIST_CHANGES = [
+    lambda items, at, new: items.append(HumanMessage(new)),
+    lambda items, at, new: items.extend(AIMessage(f"{new}{n}", id=f"{n}") for n in range(5)),
+    lambda items, at, new: items.append(ToolMessage(new, tool_call_id="1", artifact=date.max)),
+    lambda items, at, new: items.append(items[at]),
+    lambda items, at, new: items.pop(at) if len(items) > 1 else None,
+    lambda items, at, new: items.reverse(),
+    lambda items, at, new: items.__setitem__(at, HumanMessage(items[at].content)),
+    lambda items, at, new: setattr(items[at], "unlisted", new),
+    lambda items, at, new: items[at].response_metadata.update(n=Random(new).choice([1, 1.0, True])),
+    lambda items, at, new: items[at].response_metadata.setdefault("seen", []).append(new),
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lists_that_change_in_any_way_read_back_as_they_were_put(memory_url, seed):
+    random, savers = Random(seed), [ChatkeepSaver(open_store(memory_url)) for _ in range(2)]
+    serde, at = savers[0].serde, put(savers[0], a=[HumanMessage("")], b=[HumanMessage("")])
+    expected = []
+    for step in range(25):
+        saver = random.choice(savers)
+        values = values_at(saver, at)
+        for _ in range(2):  # as a run does, which reads once and puts at each step
+            items = values[random.choice("ab")]
+            random.choice(LIST_CHANGES)(items, random.randrange(len(items)), text(step, 120))
+            if random.random() < 0.1:
+                values = {"a": values["b"], "b": values["a"]}
+            at = put(saver, at, **values)
+            expected.append((at, serde.dumps_typed(values)))
+    for at, values in random.sample(expected, len(expected)):
+        assert serde.dumps_typed(values_at(random.choice(savers), at)) == values
+
+
+def test_a_growing_list_goes_through_the_serializer_once(store):
+    class Counting(JsonPlusSerializer):
+        messages = 0
+
+        def dumps_typed(self, value):
+            self.messages += isinstance(value, HumanMessage)
+            return super().dumps_typed(value)
+
+        def loads_typed(self, blob):
+            self.messages += isinstance(value := super().loads_typed(blob), HumanMessage)
+            return value
+
+    saver = ChatkeepSaver(store, serde=Counting())
+    at = put(saver, messages=[HumanMessage("0")])
+    for turn in range(1, 20):
+        kept = values_at(saver, at)["messages"][turn == 12 :]  # once, the oldest goes
+        at = put(saver, at, messages=[*kept, HumanMessage(f"{turn}")])
+    assert [m.text for m in values_at(saver, at)["messages"]] == [f"{n}" for n in range(1, 20)]
+    assert saver.serde.messages == 2 * 20
+
+
+def test_a_long_text_may_become_a_list(store):
+    saver, long = ChatkeepSaver(store), text(0, 40_000)
+    first = put(saver, value=long)
+    second = put(saver, first, value=[long, long])
+    assert [values_at(saver, at)["value"] for at in (first, second)] == [long, [long, long]]
+
+
+@pytest.mark.parametrize("others_go_on", [True, False])
+def test_nothing_is_taken_from_steps_that_a_failover_lost(memory_url, others_go_on):
+    store = open_store(memory_url)
+    saver, other = ChatkeepSaver(store), ChatkeepSaver(open_store(memory_url))
+    kept, lost, new = (HumanMessage(text(n)) for n in range(3))
+    first = put(saver, messages=[kept])
+    values_at(saver, first)
+    cached, stored = store.records("t").cached(), stored_record(store, "t")
+    head, frames, earlier = stored.head, dict(stored.frames), cached.thread
+    values_at(saver, put(saver, first, messages=[kept, lost]))
+    stored.head, stored.frames = head, frames
+    cached.thread = earlier  # as a slow reader of that state leaves it
+    if others_go_on:
+        assert values_at(saver, put(other, first, messages=[kept, new]))["messages"] == [kept, new]
+    last = put(saver, first, messages=[kept, lost])
+    assert values_at(saver, last) == values_at(other, last) == {"messages": [kept, lost]}
 
 
 @dataclass
@@ -450,3 +539,43 @@ def test_writes_that_wait_share_a_commit_and_survive_its_failure(memory_url):
     returned = [task for task, call in calls.items() if not call.exception()]
     assert [write[0] for write in saver.get_tuple(at).pending_writes] == returned
     assert (len(returned), driver.calls.count("commit")) == (4, 3)
+
+
+def test_a_tasks_writes_wait_to_share_a_commit_with_their_checkpoint(memory_url, monkeypatch):
+    monkeypatch.setattr(batching, "_WAIT_FOR_CHECKPOINT", 60)
+    store, driver = watched_store(memory_url)
+    saver = ChatkeepSaver(store)
+    at = put(saver, value=1)
+    queue = store.records("t").cached().queues[None]
+    driver.forget()
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(saver.put_writes, at, [("value", 2)], "task", "path")
+        while not (queue._senders or call.done()):
+            time.sleep(0.001)
+        assert not call.done()
+        put(saver, at, value=2)
+    assert driver.calls == ["commit"]
+    assert saver.get_tuple(at).pending_writes == [("task", "value", 2)]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "channel", "path", "waits"),
+    [
+        ({}, "value", "path", True),
+        ({}, "value", "", False),
+        ({}, "__interrupt__", "path", False),
+        ({"counters_since_delta_snapshot": {"value": [1, 1]}}, "value", "path", False),
+    ],
+)
+def test_writes_wait_only_for_a_checkpoint_that_can_come(
+    store, monkeypatch, metadata, channel, path, waits
+):
+    saver, timeouts = ChatkeepSaver(store), []
+    at = put(saver, metadata=metadata, value=1)
+
+    async def time_out(waiter, timeout):
+        timeouts.append(timeout)
+
+    monkeypatch.setattr(type(BLOCKING.waiter()), "wait", time_out)
+    saver.put_writes(at, [(channel, 2)], "task", path)
+    assert (bool(timeouts), saver.get_tuple(at).pending_writes) == (waits, [("task", channel, 2)])

@@ -177,7 +177,12 @@ class StoredThread:
             step.ends_superstep = metadata.get("source") != "input"
             return None
 
-        return partial(self._store, QueuedWrite(add, may_be_refused=bool(additions)))
+        # The graph holds a checkpoint back until its delta channels' writes are stored.
+        expects_next = not (new.delta_channels or additions)
+        write = QueuedWrite(
+            add, is_checkpoint=True, expects_checkpoint=expects_next, may_be_refused=bool(additions)
+        )
+        return partial(self._store, write)
 
     def putting_writes(
         self, key: Key, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -188,8 +193,15 @@ class StoredThread:
             NewWrite(task_path, task_id, index_of(channel, index), channel, dump(value))
             for index, (channel, value) in enumerate(writes)
         ]
-
-        return partial(self._store, QueuedWrite(lambda step: step.add_writes(key, new)))
+        # An interrupt or an error, which has a negative index, ends the run without a checkpoint.
+        # Writes with no path come from `update_state`, which puts its own only after them.
+        expects_next = bool(task_path) and all(write.position >= 0 for write in new)
+        write = QueuedWrite(
+            lambda step: step.add_writes(key, new),
+            is_checkpoint=False,
+            expects_checkpoint=expects_next,
+        )
+        return partial(self._store, write)
 
     async def keep_latest(self) -> None:
         """Erase all but the newest checkpoint of each namespace."""

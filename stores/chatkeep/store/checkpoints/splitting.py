@@ -39,7 +39,7 @@ def items_of(data: bytes) -> list[bytes]:
         return []
     with suppress(*_NOT_READABLE):
         if data[0] in _EXTENSIONS:
-            data = bytes(_decode_extension(data).data)
+            data = _unwrapped(data)
             if len(data) < SHORTEST_SHARED or data[1] in _SHORT_TEXTS:
                 return []  # an object: its module, class and fields
         if data[0] in _ARRAYS:
@@ -72,10 +72,14 @@ def _collect(
             for raw in _decode_map(data).values():
                 if len(raw) >= SHORTEST_SHARED:
                     _collect(bytes(raw), find, found)
-        elif first in _EXTENSIONS and len(inner := _decode_extension(data).data) >= SHORTEST_SHARED:
-            _collect(bytes(inner), find, found)
+        elif first in _EXTENSIONS and len(inner := _unwrapped(data)) >= SHORTEST_SHARED:
+            _collect(inner, find, found)
     except _NOT_READABLE:  # what has been found so far is still right
         return
+
+
+def _unwrapped(extension: bytes) -> bytes:
+    return bytes(_decode_extension(extension).data)
 
 
 def _items_in_array(data: bytes) -> list[bytes]:

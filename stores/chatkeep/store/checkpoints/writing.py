@@ -77,7 +77,8 @@ class Step:
             if parent and channel in parent.delta_channels:  # this snapshot sums up earlier writes
                 seed, writes = await thread.replay(parent_key, channel)
                 await thread.resolve(filter(None, [seed, *(w.value for w in writes)]))
-            values[channel] = self._value(payload, channel, parent and parent.values.get(channel))
+            before = parent.values.get(channel) if parent else None
+            values[channel] = self._value(payload, channel, before)
         self.part.checkpoints[key] = replace(checkpoint, values=values)
 
     async def add_writes(self, key: Key, writes: Sequence[NewWrite]) -> None:
