@@ -225,6 +225,7 @@ def test_nothing_is_taken_from_steps_that_a_failover_lost(memory_url, others_go_
     values_at(saver, put(saver, first, messages=[kept, lost]))
     stored.head, stored.frames = head, frames
     cached.thread = earlier  # as a slow reader of that state leaves it
+    assert values_at(saver, config())["messages"] == [kept]
     if others_go_on:
         assert values_at(saver, put(other, first, messages=[kept, new]))["messages"] == [kept, new]
     last = put(saver, first, messages=[kept, lost])
