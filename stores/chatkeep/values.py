@@ -1,6 +1,6 @@
 """Plain data: the values that every serializer gives back equal, checked and made read-only."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
 from math import isfinite
 from typing import Any, NoReturn, Self
@@ -17,7 +17,6 @@ Converter = Callable[[Any], Any]
 _LABELS = ("role", "type")
 _LONGEST_LABEL = 64
 _WORTH_COUNTING = 10_000
-_ONLY_TEXT = frozenset((str,))
 _CONTAINERS = (dict, list)
 
 
@@ -170,30 +169,25 @@ class Freezer(Struct, gc=False):
         if not length:
             return EMPTY
         self._overhead += _BYTES_PER_DICT + _BYTES_PER_KEY * length
-        frozen = dict(mapping) if _are_labels(mapping) else self._with_checked_keys(mapping)
-        for key, item in frozen.items():
-            if item is None:
-                continue
-            if type(item) is str and item.isascii():  # most values, which need no call
-                if key not in _LABELS or len(item) > _LONGEST_LABEL:
-                    self._bytes += len(item)
-                continue
+        frozen = {}
+        for key, item in mapping.items():
             try:
-                frozen[key] = self._freeze(item, depth + 1)
+                if not (type(key) is str and len(key) <= _LONGEST_LABEL and key.isascii()):
+                    key = self._key(key)
+                if type(item) is str and item.isascii():  # most values, which need no call
+                    if key not in _LABELS or len(item) > _LONGEST_LABEL:
+                        self._bytes += len(item)
+                elif item is not None:
+                    item = self._freeze(item, depth + 1)
             except _BadValueError as bad:
-                raise bad.under(key) from None
+                raise bad.under(key) if isinstance(key, str) else bad from None
+            frozen[key] = item
         return FrozenDict(frozen)
 
-    def _with_checked_keys(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
-        checked = {}
-        for key, item in mapping.items():
-            if not isinstance(key, str):
-                raise _BadValueError(f"has a key of type {type(key).__name__}; keys must be text")
-            try:
-                checked[key if _are_labels([key]) else self._text(key)] = item
-            except _BadValueError as bad:
-                raise bad.under(key) from None
-        return checked
+    def _key(self, key: object) -> str:
+        if not isinstance(key, str):
+            raise _BadValueError(f"has a key of type {type(key).__name__}; keys must be text")
+        return self._text(key)
 
     def _list(self, items: list[Any], depth: int) -> FrozenList:
         length = len(items)
@@ -223,14 +217,6 @@ class Freezer(Struct, gc=False):
         self._bytes += size
         if self._bytes > MAX_MESSAGE_BYTES:
             raise _too_large()
-
-
-def _are_labels(keys: Collection[Any]) -> bool:
-    if not _ONLY_TEXT.issuperset(map(type, keys)):
-        return False
-    joined = "".join(keys)
-    is_short = len(joined) <= _LONGEST_LABEL or max(map(len, keys)) <= _LONGEST_LABEL
-    return is_short and joined.isascii()
 
 
 def _too_large() -> LimitError:

@@ -55,9 +55,9 @@ def test_a_growing_window_keeps_its_prefix(window, strict):
         assert after[: len(before)] == before
 
 
-def outcome(write, messages, writer, raises, cut):
+def outcome(messages, writer, raises, cut, as_one=False):
     try:
-        return call_arguments(writer, *write(messages, writer, raises, cut))
+        return call_arguments(writer, *steps.written(messages, writer, raises, cut, as_one))
     except PendingToolCallsError as error:
         return {"error": str(error)}
 
@@ -81,9 +81,9 @@ def test_writing_by_step_gives_what_writing_it_whole_does(windows, cuts, strict,
         # Shorter windows and other cuts first, so that what is remembered is put to the test.
         cases = [(window[1:] or window, cuts[0]), (window[:-1] or window, cuts[1])]
         cases += [(window, cuts[1])] * 2
-        wanted = [outcome(steps.as_one, messages, writer, raises, cut) for messages, cut in cases]
+        wanted = [outcome(messages, writer, raises, cut, as_one=True) for messages, cut in cases]
         for (messages, cut), whole in zip(cases, wanted, strict=True):
-            parted = outcome(steps.written, messages, writer, raises, cut)
+            parted = outcome(messages, writer, raises, cut)
             assert parted == whole
             spoil(parted)
 
@@ -96,13 +96,13 @@ def test_writing_by_step_gives_what_writing_it_whole_does(windows, cuts, strict,
 def test_each_step_is_written_once(monkeypatch, turn, dialect, strict):
     window = chat("S U " + " ".join(turn.format(n) for n in range(50)) + " C(z) T(z)")
     build_prompt(window[:-2], dialect, strict=strict, pending="interrupt")
-    written, write = set(), steps._Window._write
+    written, write = set(), steps._Window.write
 
-    def noting(window, number, *args):
-        written.add(window.bounds[number])
-        write(window, number, *args)
+    def noting(window, start, *args):
+        written.add(start)
+        return write(window, start, *args)
 
-    monkeypatch.setattr(steps._Window, "_write", noting)
+    monkeypatch.setattr(steps._Window, "write", noting)
     prompt = build_prompt(window, dialect, strict=strict)
     assert written == {len(window) - 2}
     written.clear()

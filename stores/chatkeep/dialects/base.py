@@ -4,7 +4,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from operator import itemgetter
 from typing import Any
 
 from chatkeep.dialects import media, objects
@@ -25,7 +24,6 @@ EMPTY_RESULT = "(no output)"
 EMPTY_MESSAGE = "(empty message)"
 NO_REPLY = "(no reply)"
 
-_PART = itemgetter(1)
 _NOT_IN_RESULTS = frozenset((Reasoning, ToolCall, ToolResult))
 
 
@@ -251,7 +249,7 @@ def passage(block: Item, content: Located) -> list[Part]:
 
 def parts_in(located: Located) -> tuple[Part, ...]:
     """The parts without their places."""
-    return tuple(map(_PART, located))
+    return tuple([part for _, part in located])
 
 
 def result_content(located: Located) -> tuple[Any, ...]:

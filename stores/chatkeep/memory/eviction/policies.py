@@ -5,7 +5,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from chatkeep.errors import ConfigError
-from chatkeep.memory.eviction.tokens import Counter, estimate_tokens, known_tokens, tokens_of
+from chatkeep.memory.eviction.tokens import (
+    Counter,
+    count_uncounted,
+    estimate_tokens,
+    sizes_of,
+    tokens_of,
+)
 from chatkeep.memory.eviction.turns import Unit, is_pinned
 from chatkeep.memory.eviction.window import Window
 from chatkeep.messages import RESPONSE, RESULTS, STARTS_TURN, Message
@@ -199,19 +205,12 @@ class TokenWindow(_Bounded):
 
     def sizes(self, messages: Sequence[Message]) -> list[int]:
         """The tokens of each message."""
-        counter = self.counter or estimate_tokens
-        sizes, unknown = known_tokens(messages, counter)
-        for at in unknown:
-            sizes[at] = tokens_of(messages[at], counter)
-        return sizes
+        return sizes_of(messages, self.counter or estimate_tokens)
 
     def horizon(self, messages: Sequence[Message], memory_id: Any) -> int:
         """Where a turn starts, all before which must go, and so need not be counted; or else 0."""
         counter = self.counter or estimate_tokens
-        if (
-            len(messages) < _WORTH_SPARING
-            or len(known_tokens(messages, counter)[1]) < _WORTH_SPARING
-        ):
+        if len(messages) < _WORTH_SPARING or count_uncounted(messages, counter) < _WORTH_SPARING:
             return 0
         room, is_newest_turn = self.limit_for(memory_id), True
         for at in reversed(range(len(messages))):
@@ -224,6 +223,12 @@ class TokenWindow(_Bounded):
                     return at
                 is_newest_turn = False
         return 0
+
+    def admits(self, messages: Sequence[Message], memory_id: Any) -> bool:
+        """Whether all the messages are within the limit."""
+        if self.horizon(messages, memory_id):
+            return False
+        return sum(self.sizes(messages)) <= self.limit_for(memory_id)
 
     def evict(self, window: Window) -> Iterable[Unit]:
         if not (horizon := self.horizon(window.messages, window.memory_id)):

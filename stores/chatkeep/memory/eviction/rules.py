@@ -79,6 +79,8 @@ class Rules:
             return [], True
         if not (self.budgets or self.trim):
             return self._chosen(messages, fills), True
+        if type(self.policy) is TokenWindow and self.policy.admits(messages, self.memory_id):
+            return [], True
         sent = self._as_sent(messages)
         held: set[int] = set()
         for budget in self.budgets:

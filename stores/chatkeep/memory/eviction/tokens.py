@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress, repeat
-from operator import attrgetter, itemgetter, ne
 from typing import Any
+from zlib import adler32
 
 import msgspec
 
@@ -23,11 +22,6 @@ _PER_LINKED_MEDIA = 3000
 _MEDIA_BYTES_PER_TOKEN = 16
 _CIPHERTEXT_PER_TOKEN = 3  # characters; encrypted text is billed as the text that it hides
 _REMEMBERED_COUNTERS = 4
-_TOKENS, _LATEST_COUNTER, _LATEST_COUNT = (
-    attrgetter("_derived.tokens"),
-    itemgetter(0),
-    itemgetter(1),
-)
 _SHORTEST_ENCODED = 256
 _BASE64 = re.compile(r"(?:data:[^,]{0,100};base64,)?([A-Za-z0-9+/_-]+=*)")
 _CIPHERTEXT_KEY = re.compile("encrypted|signature|redacted", re.IGNORECASE)
@@ -67,13 +61,17 @@ _COSTS = _table(
 _SHAPES = _table(ord("."), {_LOWER: ord("a"), _UPPER: ord("A"), _DIGITS: ord("0"), b" ": ord(" ")})
 # What ids, hashes and base64 have, and words do not.
 _SHAPE_COSTS = ((b"0a", 16), (b"aA", 16), (b" 0", 8), (b"a" * 16, 72))
+# Half of an Adler checksum is the sum of the bytes, while that is under 65,521. `sum` takes longer.
+_BYTES_PER_SUM = 65_520 // max(_COSTS)
 
 
 def estimate_text(text: str) -> int:
     """A guess at the tokens in `text` that errs high."""
     data = text.encode()
     shapes = data.translate(_SHAPES)
-    cost = sum(data.translate(_COSTS))
+    costs, cost = memoryview(data.translate(_COSTS)), 0
+    for start in range(0, len(costs), _BYTES_PER_SUM):
+        cost += adler32(costs[start : start + _BYTES_PER_SUM], 0) & 0xFFFF
     for shape, each in _SHAPE_COSTS:
         cost += shapes.count(shape) * each
     return -(-cost // 16) + bool(data)  # the first word has no space to pay for it
@@ -164,11 +162,16 @@ def tokens_of(message: Message, counter: Counter) -> int:
     return count
 
 
-def known_tokens(messages: Sequence[Message], counter: Counter) -> tuple[list[int], list[int]]:
-    """The tokens of each message, and the positions at which they are not known, and so are wrong.
+def sizes_of(messages: Sequence[Message], counter: Counter) -> list[int]:
+    """`tokens_of` each message, with no call for those that this counter was the last to count."""
+    return [
+        known[1]
+        if (known := message._derived.tokens)[0] is counter
+        else tokens_of(message, counter)
+        for message in messages
+    ]
 
-    This takes no Python step for each message.
-    """
-    known = [*map(_TOKENS, messages)]
-    others = map(ne, map(_LATEST_COUNTER, known), repeat(counter))
-    return [*map(_LATEST_COUNT, known)], [*compress(range(len(known)), others)]
+
+def count_uncounted(messages: Sequence[Message], counter: Counter) -> int:
+    """How many of the messages this counter may yet have to count."""
+    return len([message for message in messages if message._derived.tokens[0] != counter])

@@ -1,8 +1,7 @@
 """A window as the keyword arguments of a provider's call."""
 
 from collections.abc import Sequence
-from itertools import chain, islice
-from operator import attrgetter
+from itertools import islice
 from typing import Any
 
 from chatkeep import dialects
@@ -13,11 +12,9 @@ from chatkeep.memory.prompt.cache_markers import limit_markers
 from chatkeep.memory.prompt.many_images import within_image_limits
 from chatkeep.memory.prompt.render import Writer, writer_for
 from chatkeep.memory.prompt.steps import written
-from chatkeep.memory.prompt.thinking import checked_cut, note_prompt
+from chatkeep.memory.prompt.thinking import checked_cut, has_thought, note_prompt
 from chatkeep.messages import Message
 from chatkeep.values import thaw
-
-_ITEMS, _HAS_MARKERS = attrgetter("items"), attrgetter("has_markers")
 
 
 def build_prompt(
@@ -41,7 +38,7 @@ def build_prompt(
     target = writer.target
     if target.limits_image_count:
         messages, cut = within_image_limits(messages, cut)
-    if target.reaches_claude:
+    if target.reaches_claude and has_thought(messages):
         cut = checked_cut(messages, cut, strict)
     arguments = call_arguments(writer, *written(messages, writer, pending == "raise", cut))
     if target.reaches_claude:
@@ -53,11 +50,21 @@ def call_arguments(writer: Writer, system: list[Entry], sent: list[Entry]) -> di
     """The arguments that hold copies of these entries' items."""
     if writer.strict:
         writer.finish(system, sent)
-    standing = thaw([*chain.from_iterable(map(_ITEMS, system))]) if system else []
-    items = thaw([*chain.from_iterable(map(_ITEMS, sent))])
-    if any(map(_HAS_MARKERS, system + sent)):
+    standing, has_markers = _copied(system) if system else ([], False)
+    items, has_other_markers = _copied(sent)
+    if has_markers or has_other_markers:
         limit_markers(standing, _marked(sent, items))
     return writer.target.call_arguments(standing, items)
+
+
+def _copied(entries: list[Entry]) -> tuple[list[Item], bool]:
+    """Copies of the entries' items, and whether any has a cache marker."""
+    items, has_markers = [], False
+    for entry in entries:
+        items += entry.items
+        if entry.has_markers:
+            has_markers = True
+    return thaw(items), has_markers
 
 
 def _marked(entries: list[Entry], copies: list[Item]) -> list[Item]:

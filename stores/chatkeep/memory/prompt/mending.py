@@ -18,8 +18,6 @@ _AS_THEY_ARE = frozenset((Text, Opaque))
 def mended_parts(message: Message, target: Dialect, strict: bool) -> dict[int, Part]:
     """A message's parts by position, as `target` takes them."""
     parts = parts_of(message)
-    if _AS_THEY_ARE.issuperset(map(type, parts.values())):
-        return parts
     is_native = message.dialect == target.name
     for at, part in [*parts.items()]:
         if type(part) is Reasoning and not part.signature and target.needs_signed_reasoning:

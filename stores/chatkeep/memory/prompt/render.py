@@ -1,18 +1,16 @@
 """Repaired messages as a dialect's items, in the order of roles that the provider demands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import pairwise, product
-from operator import attrgetter
 from typing import get_args
 
 from chatkeep.dialects.base import NO_REPLY, Dialect
 from chatkeep.dialects.call_ids import SHORT_ID, CallIds, short_id
 from chatkeep.dialects.registry import dialect_named
-from chatkeep.dialects.rendering import Entry, Kind, Piece, Renderer, absorb
+from chatkeep.dialects.rendering import Entry, Kind, Piece, Renderer, absorb, parts_of
 from chatkeep.memory.prompt.cache_markers import has_markers
 from chatkeep.memory.prompt.repair import made_up
-from chatkeep.messages import Role
+from chatkeep.messages import CALLS, FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, Message, Role
 from chatkeep.parts import Text
 from chatkeep.values import thaw
 
@@ -20,33 +18,42 @@ OPENING = "(start of conversation)"
 GO_ON = "(continue)"
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
-_KIND = attrgetter("kind")
+_KIND_BY_TRAITS: dict[int, Kind] = {
+    STARTS_TURN: "user",
+    RESULTS: "results",
+    **dict.fromkeys((RESPONSE, RESPONSE | FRAGMENT), "answer"),
+    **dict.fromkeys((RESPONSE | CALLS, RESPONSE | CALLS | FRAGMENT), "calls"),
+}
 
 #: Puts an entry behind those that are to be sent.
 _Joint = Callable[[list[Entry], Entry], None]
 
 
 class Writer:
-    """Writes entries in one dialect, and joins them. It has no state."""
+    """Writes entries in one dialect, to be shared between prompts, and joins them. It has no state.
+
+    Attributes:
+        joints: By the kind of an entry, or None for the start, what cannot simply follow it.
+    """
 
     def __init__(self, target: Dialect, strict: bool) -> None:
         self.target = target
         self.strict = strict
         self._call_id = SHORT_ID if strict else target.call_id
-        # By the kinds of two entries that cannot simply follow each other. None is the start.
-        self._joints = {
-            (last, kind): joint
-            for last, kind in product((None, *_KINDS), _KINDS)
-            if (joint := self._joint(last, kind))
+        self.joints: dict[Kind | None, dict[Kind, _Joint]] = {
+            last: {kind: joint for kind in _KINDS if (joint := self._joint(last, kind))}
+            for last in (None, *_KINDS)
         }
 
     def takes_ids(self, call_ids: list[str]) -> bool:
-        """Whether the ids have the form that the provider wants."""
-        return all(map(self._call_id.fullmatch, call_ids))
+        """Whether the ids are there, differ, and have the form that the provider wants."""
+        distinct = set(call_ids) - {""}
+        return len(distinct) == len(call_ids) and all(map(self._call_id.fullmatch, call_ids))
 
-    def call_ids(self) -> CallIds:
-        """A source of ids for one prompt's calls."""
-        return CallIds(self._call_id, short_id if self.strict else self.target.invent_call_id)
+    def call_ids(self, taken: set[str], attempts: dict[str, int]) -> CallIds:
+        """A source of ids for a prompt's further calls."""
+        invent = short_id if self.strict else self.target.invent_call_id
+        return CallIds(self._call_id, invent, taken, attempts)
 
     def _joint(self, last: Kind | None, kind: Kind) -> _Joint | None:
         target, strict, is_user = self.target, self.strict, kind in ("user", "summary")
@@ -65,30 +72,42 @@ class Writer:
         return None
 
     def system(self, pieces: list[Piece]) -> list[Entry]:
-        """The entries of a system prompt's pieces, to be shared between prompts."""
-        return self._entries([[piece] for piece in pieces])
+        """The entries of a system prompt's pieces."""
+        return self._rendered([[piece] for piece in pieces])
 
-    def conversation(self, turns: list[list[Piece]]) -> list[Entry]:
-        """The entries of one step's messages, joined, to be shared between prompts."""
-        entries = self._entries(turns)
-        if len(entries) > 1:
-            entries = self.joined(entries, opens=False)
-            for entry in entries:
-                entry.is_shared = True
-        return entries
+    def entries(self, turns: list[list[Piece]]) -> list[Entry]:
+        """The entries of a step that was repaired."""
+        return self._grouped(self._rendered(turns))
 
-    def joined(self, entries: list[Entry], opens: bool = True) -> list[Entry]:
-        """The entries, so that the speakers take turns. `opens` says that they begin a prompt."""
-        kinds = [*map(_KIND, entries)]
-        if self._joints.keys().isdisjoint(pairwise([None, *kinds] if opens else kinds)):
-            return entries
-        sent = [] if opens else entries[:1]
-        for entry in entries[len(sent) :]:
-            if joint := self._joints.get((sent[-1].kind if sent else None, entry.kind)):
-                joint(sent, entry)
+    def as_they_are(self, step: Sequence[Message]) -> list[Entry]:
+        """The entries of a step that needs no repair."""
+        target, entries = self.target, []
+        for message in step:
+            if message.native is None or message.native.dialect != target.name:
+                entries += self._rendered([[Piece(message.role, parts_of(message), message)]])
+                continue
+            items = [target.clean(thaw(message.native.body))]
+            kind = _KIND_BY_TRAITS[message._traits]
+            entries.append(
+                Entry(kind, items, True, target.reaches_claude and has_markers(items), True)
+            )
+        return self._grouped(entries) if len(entries) > 2 else entries
+
+    def _grouped(self, entries: list[Entry]) -> list[Entry]:
+        """With a step's results in one message if need be, so that no prompt has to join them."""
+        grouped: list[Entry] = []
+        for entry in entries:
+            if (
+                grouped
+                and grouped[-1].kind == entry.kind == "results"
+                and self.target.groups_results
+            ):
+                self._absorb(grouped, entry)
             else:
-                sent.append(entry)
-        return sent
+                grouped.append(entry)
+        for entry in grouped:
+            entry.is_shared = True
+        return grouped
 
     def finish(self, system: list[Entry], sent: list[Entry]) -> None:
         """Give a whole prompt the one system message and the ending that strict templates want."""
@@ -98,7 +117,7 @@ class Writer:
         if sent and sent[-1].kind == "answer":
             sent += self._said("user", GO_ON)
 
-    def _entries(self, turns: list[list[Piece]]) -> list[Entry]:
+    def _rendered(self, turns: list[list[Piece]]) -> list[Entry]:
         target, renderer, entries = self.target, Renderer(self.target), []
         for pieces in turns:
             message = pieces[0].message
@@ -121,7 +140,7 @@ class Writer:
                 item["role"] = "developer"
 
     def _said(self, role: Role, text: str) -> list[Entry]:
-        return self._entries([[made_up(role, Text(text))]])
+        return self._rendered([[made_up(role, Text(text))]])
 
     def _bridge(self, role: Role, text: str, sent: list[Entry], entry: Entry) -> None:
         sent += [*self._said(role, text), entry]

@@ -1,8 +1,7 @@
 """A window rearranged into whole steps: each call once, with its one result directly behind it."""
 
 from collections.abc import Sequence
-from itertools import count
-from typing import Protocol
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from chatkeep.dialects.base import EMPTY_MESSAGE, EMPTY_RESULT, NO_REPLY, Dialect
 from chatkeep.dialects.rendering import Piece, spans
 from chatkeep.memory.prompt.mending import mended_parts, without_refused_media
-from chatkeep.messages import CALLS, FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, SYSTEM, Message, Role
+from chatkeep.messages import CALLS, RESPONSE, RESULTS, STARTS_TURN, SYSTEM, Message, Role
 from chatkeep.pairing import Pairing, Place
 from chatkeep.parts import Opaque, Part, Reasoning, Text, ToolCall, ToolResult, is_bound
 
@@ -32,17 +31,12 @@ class Conditions(msgspec.Struct):
     has_stray_results: bool = False  # that an earlier call might fit better
 
 
-class Surroundings(Protocol):
-    """The window around each of its steps. Few steps need to ask."""
+class Surroundings(NamedTuple):
+    """The window around some of its messages."""
 
-    def role_before(self, number: int) -> Role | None:
-        """The role of the last piece before a step, if there is one."""
-
-    def turn_follows(self, number: int) -> bool:
-        """Whether a user message comes next."""
-
-    def cut_in(self, number: int) -> int:
-        """How many of its messages must go without their thinking."""
+    role_before: Role | None  # of the last piece before them, if there is one
+    turn_follows: bool  # whether a user message comes next
+    cut: int  # how many of them must go without their thinking
 
 
 class Repair(msgspec.Struct):
@@ -59,9 +53,8 @@ class Repair(msgspec.Struct):
     _messages: Sequence[Message]
     _target: Dialect
     _strict: bool
-    _call_ids: list[str] | None  # to give the calls, in place of their own
+    _call_ids: Sequence[str]  # to give the calls, in place of their own
     _surroundings: Surroundings
-    _number: int  # of this step in its surroundings
 
     system: list[Piece] = []
     turns: list[list[Piece]] = []
@@ -84,11 +77,7 @@ class Repair(msgspec.Struct):
             parts = mended_parts(message, target, strict)
             self._pieces.append(Piece(message.role, parts, message, position, is_native))
             traits |= message._traits
-        responses = (
-            spans(messages)
-            if traits & FRAGMENT
-            else [*map(range, count(), range(1, len(messages) + 1))]
-        )
+        responses = spans(messages)
         if traits & (CALLS | RESULTS):
             self._pair()
             if len(responses) > 2 or messages[-1]._traits & RESPONSE:
@@ -128,7 +117,7 @@ class Repair(msgspec.Struct):
         if self.turns:
             return self.turns[-1][0].role
         self.minds_neighbours = True
-        return self._surroundings.role_before(self._number)
+        return self._surroundings.role_before
 
     def _is_blank(self, part: Part) -> bool:
         if type(part) is not Text:
@@ -162,7 +151,7 @@ class Repair(msgspec.Struct):
         return replace(whole, parts=content), says_something
 
     def _is_before_cut(self, position: int) -> bool:
-        self._conditions().cut = cut = self._surroundings.cut_in(self._number)
+        self._conditions().cut = cut = self._surroundings.cut
         return position < max(cut, self._last_late_result)
 
     def _add_message(self, position: int) -> None:
@@ -241,7 +230,7 @@ class Repair(msgspec.Struct):
         """Keep an empty reply's place, if the user spoke on both sides of it."""
         messages, self.minds_neighbours = self._messages, True
         if span.stop == len(messages):
-            turn_follows = self._surroundings.turn_follows(self._number)
+            turn_follows = self._surroundings.turn_follows
         else:
             turn_follows = messages[span.stop]._traits & STARTS_TURN > 0
         if (

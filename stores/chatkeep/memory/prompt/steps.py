@@ -1,31 +1,23 @@
 """Writing a prompt step by step, so that each step is repaired and rendered only once.
 
 A step is a message, or one response, with the results that directly follow it. The store shares
-its messages between calls, so what a step comes to is kept on its first message. A window is
-gone over with `map`, which takes no Python step for those that are known.
+its messages between calls, so what a step comes to is kept on its first message.
 """
 
-import re
 from collections.abc import Sequence
-from itertools import accumulate, chain, compress, count, repeat
-from operator import attrgetter, ne
+from operator import is_
 
 import msgspec
 
 from chatkeep.dialects.rendering import Entry
 from chatkeep.errors import PendingToolCallsError
-from chatkeep.memory.prompt.intact import if_intact
+from chatkeep.memory.prompt.intact import is_intact
 from chatkeep.memory.prompt.render import Writer
-from chatkeep.memory.prompt.repair import Conditions, Repair
-from chatkeep.messages import FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, Message, Role, traits_of
+from chatkeep.memory.prompt.repair import Conditions, Repair, Surroundings
+from chatkeep.messages import FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, Message, Role
 from chatkeep.parts import ToolCall
 
-# For `bytes.translate`: F for a fragment of a response, R for results, and M for other messages.
-_LETTERS = bytes(
-    ord("F" if traits & FRAGMENT else "R" if traits & (RESULTS | RESPONSE) == RESULTS else "M")
-    for traits in range(256)
-)
-_STEPS = re.compile(rb"(?:F+|.)R*")
+_MAY_GO_ON = FRAGMENT | RESULTS
 _PENDING_SHOWN = 5
 
 #: Those of the system prompt, and those of the conversation. They must not be changed.
@@ -35,131 +27,135 @@ Entries = tuple[list[Entry], list[Entry]]
 class _Step(msgspec.Struct):
     """What a step came to. It does not change once it is kept."""
 
-    made_of: tuple[Writer, tuple[int, ...]]  # and the identities of its messages
-    later: Sequence[Message]  # keeps those true; the first would make a reference cycle
+    writer: Writer
+    later: Sequence[Message]  # its messages but the first, which would make a reference cycle
     entries: list[Entry]
     last_role: Role | None
-    calls: Sequence[ToolCall] = ()
+    calls: Sequence[ToolCall]
     call_ids: Sequence[str] = ()  # as they were written
-    has_own_ids: bool = True  # which the provider takes
+    has_own_ids: bool = True  # which differ, and which the provider takes
     system: Sequence[Entry] = ()
     conditions: Conditions | None = None
 
 
-_STEP, _ENTRIES, _CONDITIONS = map(attrgetter, ("_derived.step", "entries", "conditions"))
-_CALL_IDS, _HAS_OWN_IDS, _ID = map(attrgetter, ("call_ids", "has_own_ids", "id"))
+def written(
+    messages: Sequence[Message], writer: Writer, raises: bool, cut: int, as_one: bool = False
+) -> Entries:
+    """A window's entries.
+
+    Args:
+        messages: The window.
+        writer: That of the dialect.
+        raises: Whether to refuse a window that ends on calls with no results.
+        cut: How many of the messages must go without their thinking.
+        as_one: Take the whole window as one step, in which a result may lie anywhere.
+    """
+    window = _Window(messages, writer, cut, as_one)
+    sent: list[Entry] = []
+    start, end, role, kind, joints = 0, len(messages), None, None, writer.joints
+    while start < end:
+        first, stop = messages[start], end if as_one else start + 1
+        while stop < end and messages[stop]._traits & _MAY_GO_ON and _goes_on(messages, stop):
+            stop += 1
+        step: _Step | None = first._derived.step
+        if (
+            step is None
+            or as_one
+            or step.writer is not writer
+            or len(step.later) != stop - start - 1
+            or (step.later and not all(map(is_, step.later, messages[start + 1 : stop])))
+        ):
+            step = window.write(start, stop, role)
+        if step.calls or step.conditions:
+            step = window.fit(step, start, stop, role)
+            if step is None:
+                return written(messages, writer, raises, cut, as_one=True)
+        for entry in step.entries:
+            if entry.kind in joints[kind]:
+                joints[kind][entry.kind](sent, entry)
+            else:
+                sent.append(entry)
+            kind = entry.kind
+        start, role = stop, step.last_role or role
+    if window.pending and raises:
+        window.refuse_pending()
+    return window.system, sent
 
 
-def written(messages: Sequence[Message], writer: Writer, raises: bool, cut: int) -> Entries:
-    """A window's entries. `raises` refuses one that ends on calls with no results."""
-    lengths = map(len, _STEPS.findall(traits_of(messages).translate(_LETTERS)))
-    entries = _Window(messages, [0, *accumulate(lengths)], writer, cut).entries(raises)
-    return entries or as_one(messages, writer, raises, cut)
-
-
-def as_one(messages: Sequence[Message], writer: Writer, raises: bool, cut: int) -> Entries:
-    """The same, with the whole window as one step, in which a result may lie anywhere."""
-    entries = _Window(messages, [0, len(messages)], writer, cut, is_one_step=True).entries(raises)
-    assert entries
-    return entries
+def _goes_on(messages: Sequence[Message], at: int) -> bool:
+    """Whether a fragment of a response, or a message of results, belongs to the step before it."""
+    traits = messages[at]._traits
+    return not traits & RESPONSE or traits & messages[at - 1]._traits & FRAGMENT > 0
 
 
 class _Window(msgspec.Struct):
+    """What the steps so far leave for those that follow."""
+
     messages: Sequence[Message]
-    bounds: list[int]  # where each step starts, and where the last one ends
     writer: Writer
     cut: int
-    is_one_step: bool = False  # it is then repaired as a whole, and nothing is kept
-    steps: list[_Step] = []
+    is_one_step: bool
+    system: list[Entry] = []
+    taken_ids: set[str] = set()
+    attempts: dict[str, int] = {}  # at inventing ids
+    has_open_calls: bool = False
+    pending: tuple[list[ToolCall], int] | None = None  # and where their step ends
 
-    def entries(self, raises: bool) -> Entries | None:
-        """None if a result may answer the call of an earlier step."""
-        messages, bounds, writer = self.messages, self.bounds, self.writer
-        firsts = map(messages.__getitem__, bounds[:-1])
-        self.steps = steps = [*map(_STEP, firsts)]
-        identities = map(tuple(map(id, messages)).__getitem__, map(slice, bounds, bounds[1:]))
-        made_of = map(getattr, steps, repeat("made_of"), repeat(None))
-        wanted = zip(repeat(writer), identities)
-        for number in compress(count(), map(ne, made_of, wanted)):
-            self._write(number)
-        ids = [*chain.from_iterable(map(_CALL_IDS, steps))]
-        if ids and (len(set(ids)) < len(ids) or not all(map(_HAS_OWN_IDS, steps))):
-            self._assign_ids()
-        system = self._reconciled(raises) if any(map(_CONDITIONS, steps)) else []
-        if system is None:
-            return None
-        return system, writer.joined([*chain.from_iterable(map(_ENTRIES, steps))])
-
-    def _assign_ids(self) -> None:
-        ids, steps = self.writer.call_ids(), self.steps
-        for number in compress(count(), map(_CALL_IDS, steps)):
-            if (call_ids := [*map(ids.assign, steps[number].calls)]) != steps[number].call_ids:
-                self._write(number, call_ids)
-
-    def _reconciled(self, raises: bool) -> list[Entry] | None:
-        """Write again any step that the cut has moved in, and give the system's entries."""
-        steps, system = self.steps, list[Entry]()
-        has_open_calls, pending, pending_end = False, None, 0
-        for number in compress(count(), map(_CONDITIONS, steps)):
-            step = steps[number]
-            assert step.conditions
-            conditions = step.conditions
-            if conditions.has_stray_results and has_open_calls:
-                return None
-            if conditions.cut is not None and conditions.cut != self.cut_in(number):
-                self._write(number, list(step.call_ids))
-            if conditions.leaves_calls_open:
-                has_open_calls = True
-                if conditions.pending:
-                    pending, pending_end = conditions.pending, self.bounds[number + 1]
-            system += step.system
-        if pending and raises:
-            later = traits_of(self.messages[pending_end:])
-            if not any(traits & (RESPONSE | STARTS_TURN) for traits in later):
-                raise _pending_error(pending)
-        return system
-
-    def role_before(self, number: int) -> Role | None:
-        earlier = (self.steps[at].last_role for at in reversed(range(number)))
-        return next(filter(None, earlier), None)
-
-    def turn_follows(self, number: int) -> bool:
-        stop = self.bounds[number + 1]
-        return stop < len(self.messages) and self.messages[stop]._traits & STARTS_TURN > 0
-
-    def cut_in(self, number: int) -> int:
-        start = self.bounds[number]
-        return 0 if self.cut <= start else min(self.cut, self.bounds[number + 1]) - start
-
-    def _write(self, number: int, call_ids: list[str] | None = None) -> None:
-        writer, own = self.writer, self.messages[self.bounds[number] : self.bounds[number + 1]]
-        made_of, is_kept = (writer, tuple(map(id, own))), not self.is_one_step
-        if (
-            is_kept
-            and not (call_ids or writer.strict)
-            and (intact := if_intact(own, writer.target))
-        ):
-            turns, calls = intact
-            step = _Step(made_of, own[1:], writer.conversation(turns), turns[-1][0].role)
+    def write(
+        self, start: int, stop: int, role_before: Role | None, call_ids: Sequence[str] = ()
+    ) -> _Step:
+        """Write a step, with these ids in place of its calls' own."""
+        writer, own, is_kept = self.writer, self.messages[start:stop], not self.is_one_step
+        calls: list[ToolCall] = []
+        if is_kept and not (call_ids or writer.strict) and is_intact(own, writer.target, calls):
+            step = _Step(writer, own[1:], writer.as_they_are(own), own[-1].role, calls)
         else:
-            repair = Repair(own, writer.target, writer.strict, call_ids, self, number)
-            turns, calls = repair.turns, repair.calls
-            last_role = turns[-1][0].role if turns else None
-            step = _Step(made_of, own[1:], writer.conversation(turns), last_role)
+            turn_follows = stop < len(self.messages) and self.messages[stop]._traits & STARTS_TURN
+            around = Surroundings(role_before, bool(turn_follows), self._cut_in(start, stop))
+            repair = Repair(own, writer.target, writer.strict, call_ids, around)
+            last_role = repair.turns[-1][0].role if repair.turns else None
+            step = _Step(writer, own[1:], writer.entries(repair.turns), last_role, repair.calls)
             step.system, step.conditions = writer.system(repair.system), repair.conditions
             is_kept = is_kept and not repair.minds_neighbours
-        if calls:
-            own_ids = [*map(_ID, calls)]
-            step.calls, step.call_ids = calls, call_ids or own_ids
+        if step.calls:
+            own_ids = [call.id for call in step.calls]
+            step.call_ids = call_ids or own_ids
             step.has_own_ids = step.call_ids == own_ids and writer.takes_ids(own_ids)
-        self.steps[number] = step
         if is_kept:
             own[0]._derived.step = step
+        return step
 
+    def fit(self, step: _Step, start: int, stop: int, role_before: Role | None) -> _Step | None:
+        """The step as its place needs it; None if a result of it may answer an earlier call."""
+        call_ids = step.call_ids
+        if step.has_own_ids and self.taken_ids.isdisjoint(call_ids):
+            self.taken_ids.update(call_ids)
+        else:
+            assign = self.writer.call_ids(self.taken_ids, self.attempts).assign
+            if (call_ids := [*map(assign, step.calls)]) != step.call_ids:
+                step = self.write(start, stop, role_before, call_ids)
+        if not (conditions := step.conditions):
+            return step
+        if conditions.has_stray_results and self.has_open_calls:
+            return None
+        self.has_open_calls |= conditions.leaves_calls_open
+        if conditions.pending:
+            self.pending = conditions.pending, stop
+        self.system += step.system
+        if conditions.cut is None or conditions.cut == self._cut_in(start, stop):
+            return step
+        return self.write(start, stop, role_before, call_ids)
 
-def _pending_error(calls: list[ToolCall]) -> PendingToolCallsError:
-    shown = ", ".join(f"{c.name[:64]!r} (id {c.id[:64]!r})" for c in calls[:_PENDING_SHOWN])
-    return PendingToolCallsError(
-        f"the conversation ends on {len(calls)} tool call(s) with no result yet: {shown}; "
-        "add the results, or pass pending='interrupt'"
-    )
+    def _cut_in(self, start: int, stop: int) -> int:
+        return 0 if self.cut <= start else min(self.cut, stop) - start
+
+    def refuse_pending(self) -> None:
+        """Raise for the last calls with no results, unless someone has spoken since."""
+        assert self.pending
+        calls, stop = self.pending
+        if not any(message._traits & (RESPONSE | STARTS_TURN) for message in self.messages[stop:]):
+            shown = ", ".join(f"{c.name[:64]!r} (id {c.id[:64]!r})" for c in calls[:_PENDING_SHOWN])
+            raise PendingToolCallsError(
+                f"the conversation ends on {len(calls)} tool call(s) with no result yet: {shown}; "
+                "add the results, or pass pending='interrupt'"
+            )

@@ -9,8 +9,7 @@ that it does not remember, the stored cut decides.
 from collections import OrderedDict
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import compress, count
-from operator import attrgetter, not_
+from operator import attrgetter
 
 import msgspec
 
@@ -18,31 +17,30 @@ from chatkeep.messages import Message
 from chatkeep.parts import Opaque
 
 _REMEMBERED_PROMPTS = 16_384
-_HAS_THINKING = attrgetter("_derived.has_thinking")
-_CONTENT_HASH = attrgetter("_derived.content_hash")
 
 
 def thinking_flags(messages: Sequence[Message]) -> list[bool]:
     """Whether each message has thinking."""
-    return [*map(_HAS_THINKING, messages)]
+    return [message._derived.has_thinking for message in messages]
 
 
 def has_thought(messages: Sequence[Message]) -> bool:
     """Whether the window holds thinking."""
-    return any(map(_HAS_THINKING, messages))
+    return True in thinking_flags(messages)
 
 
 def _digest(messages: Sequence[Message]) -> int:
     """A hash of what the messages say."""
-    hashes = [*map(_CONTENT_HASH, messages)]
-    for at in compress(count(), map(not_, hashes)):
-        message = messages[at]
-        try:
-            hashes[at] = hash((message.role, message.parts))
-        except TypeError:  # an opaque part holds a dict
-            hashes[at] = hash((message.role, repr(message.parts)))
-        message._derived.content_hash = hashes[at]
-    return hash(tuple(hashes))
+    return hash(tuple([message._derived.content_hash or _hashed(message) for message in messages]))
+
+
+def _hashed(message: Message) -> int:
+    try:
+        content_hash = hash((message.role, message.parts))
+    except TypeError:  # an opaque part holds a dict
+        content_hash = hash((message.role, repr(message.parts)))
+    message._derived.content_hash = content_hash
+    return content_hash
 
 
 class _Sent(msgspec.Struct, gc=False):
@@ -90,9 +88,7 @@ def note_prompt(messages: Sequence[Message], cut: int, strict: bool) -> None:
 
 
 def checked_cut(messages: Sequence[Message], stored_cut: int, strict: bool) -> int:
-    """How many of the messages must go without their thinking."""
-    if not has_thought(messages):
-        return stored_cut
+    """How many of the messages, some of which have thinking, must go without it."""
     flags = thinking_flags(messages)
     # If the newest thinking has its prefix, so has all the thinking that was sent in that prefix.
     newest = len(flags) - 1 - flags[::-1].index(True)
