@@ -1,5 +1,6 @@
 """Each framework with a scripted model, on chatkeep or on a store of its own."""
 
+import asyncio
 import sqlite3
 import warnings
 from abc import abstractmethod
@@ -216,7 +217,7 @@ class _JsonRows(Connected):
     name = "its messages as JSON, a row a turn"
 
     async def open(self):
-        connection = sqlite3.connect(self.own_path(), isolation_level=None)
+        connection = sqlite3.connect(self.own_path(), isolation_level=None, check_same_thread=False)
         self.database = self.stack.enter_context(closing(connection))
         connection.executescript(
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
@@ -229,6 +230,10 @@ class _JsonRows(Connected):
             self.add(chat, ModelMessagesTypeAdapter.dump_json(messages[start : start + 2]))
         self.database.execute("COMMIT")
 
+    async def call(self, method, *args):
+        """Block the event loop, which is the quickest way for one task alone."""
+        return method(*args)
+
     def add(self, chat, data):
         self.database.execute("INSERT INTO turns VALUES (?, ?)", (chat, data))
 
@@ -236,6 +241,13 @@ class _JsonRows(Connected):
         query = "SELECT messages FROM turns WHERE chat = ? ORDER BY rowid DESC LIMIT ?"
         rows = self.database.execute(query, (chat, LIMIT // 2)).fetchall()
         return [m for (data,) in rows[::-1] for m in ModelMessagesTypeAdapter.validate_json(data)]
+
+
+class _JsonRowsInThread(_JsonRows):
+    """The same for an app that keeps its event loop free, as chatkeep does."""
+
+    name = "the same rows, in a thread"
+    call = staticmethod(asyncio.to_thread)
 
 
 class PydanticAgent(_Framework):
@@ -255,9 +267,9 @@ class PydanticAgent(_Framework):
 
     async def run(self, chat, question):
         text = question.parts[0].content
-        if self.peer:
-            result = await self.agent.run(text, message_history=self.peer.read(chat))
-            self.peer.add(chat, result.new_messages_json())
+        if rows := self.peer:
+            result = await self.agent.run(text, message_history=await rows.call(rows.read, chat))
+            await rows.call(rows.add, chat, result.new_messages_json())
         else:
             await self.agent.run(text, conversation_id=chat)
 
@@ -269,12 +281,13 @@ def rivals_on(backend):
         return [peer for peer in PEERS[backend] if peer.__module__ == module.__name__]
 
     has_saver = backend in ("sqlite", "postgresql", "mongodb")
+    rows = [_JsonRows, _JsonRowsInThread] if backend == "sqlite" else []
     frameworks = {
         "Agents SDK runner": (AgentsRunner, peers_in(agents_peers)),
         "LangChain chain": (LangChainChain, peers_in(langchain_peers)),
         "LangChain agent": (LangChainAgent, [_Checkpointer] * has_saver),
         "LlamaIndex chat engine": (LlamaIndexEngine, peers_in(llamaindex_peers)),
-        "pydantic-ai agent": (PydanticAgent, [_JsonRows] * (backend == "sqlite")),
+        "pydantic-ai agent": (PydanticAgent, rows),
     }
     return {
         name: [kind, *(partial(kind, peer=peer) for peer in peers)]
