@@ -247,14 +247,9 @@ def passage(block: Item, content: Located) -> list[Part]:
     return [Text(text), *others] if text.strip() else others
 
 
-def parts_in(located: Located) -> tuple[Part, ...]:
-    """The parts without their places."""
-    return tuple([part for _, part in located])
-
-
 def result_content(located: Located) -> tuple[Any, ...]:
     """Located parts as the content of a result."""
-    parts = parts_in(located)
+    parts = tuple([part for _, part in located])
     if not _NOT_IN_RESULTS.isdisjoint(map(type, parts)):
         raise MalformedError("a tool result cannot hold reasoning, calls or other results")
     return parts

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from chatkeep.dialects.base import Dialect, parts_in
+from chatkeep.dialects.base import Dialect
 from chatkeep.dialects.fields import Item, MalformedError, describe
 from chatkeep.dialects.recognise import recognise
 from chatkeep.dialects.registry import NAMES, base_name, dialect_named
@@ -54,13 +54,10 @@ def _check_sequence(items: object) -> None:
 
 
 def _load_item(dialect: Dialect, item: object, place: str) -> list[Message]:
-    if isinstance(item, (list, tuple)):
-        raise InvalidInputError(f"{place} is a list, not a message; pass its messages one by one")
     freezer = Freezer(dialect.to_plain)
-    try:
-        body = freezer.freeze(item, place)
-    except MalformedError as error:
-        raise InvalidInputError(f"{place}: {error}") from error.__cause__
+    # An SDK's object is frozen once it is unwrapped, since most of a whole response is not kept.
+    dumped = None if type(item) is dict else _dumped(dialect, item, place)
+    body = _frozen(freezer, item, place) if dumped is None else dumped
     if not isinstance(body, dict):
         raise InvalidInputError(
             f"{place} is {describe(body)}, not a message; pass a dict or SDK object of the "
@@ -77,29 +74,51 @@ def _load_item(dialect: Dialect, item: object, place: str) -> list[Message]:
         inner, usage = dialect.unwrap(body), usage_in(dialect.name, body)
         last = {"usage": usage} if usage else {}
         if inner is None:
-            return [_read(dialect, body, freezer, last)]
-        # One response may be several messages. Its last one carries the usage.
-        return [
-            _read(dialect, (own := Freezer()).freeze(each, place), own, {} if left else last)
-            for left, each in enumerate(inner, 1 - len(inner))
-        ]
+            frozen = body if dumped is None else _frozen(freezer, body, place)
+            return [_read(dialect, frozen, freezer, last)]
+        messages = []
+        for each in inner:  # one response may be several messages, and its last has the usage
+            freezer = Freezer(dialect.to_plain)
+            fields = last if len(messages) == len(inner) - 1 else {}
+            messages.append(_read(dialect, _frozen(freezer, each, place), freezer, fields))
     except MalformedError as error:
         is_chat = "role" in body and "content" in body and dialect.name not in _CHAT_DIALECTS
         advice = " (it looks like openai_chat)" if is_chat else ""
         raise InvalidInputError(
             f"{place} is not a message of the dialect {dialect.name}{advice}: {error}"
         ) from None
+    return messages
+
+
+def _dumped(dialect: Dialect, item: object, place: str) -> Item | None:
+    """The dict of an SDK's object; None for anything else."""
+    if isinstance(item, (list, tuple)):
+        raise InvalidInputError(f"{place} is a list, not a message; pass its messages one by one")
+    try:
+        plain = None if isinstance(item, Mapping) else dialect.to_plain(item)
+    except MalformedError as error:
+        raise InvalidInputError(f"{place}: {error}") from error.__cause__
+    return plain if type(plain) is dict else None
+
+
+def _frozen(freezer: Freezer, value: object, place: str) -> Any:
+    try:
+        return freezer.freeze(value, place)
+    except MalformedError as error:
+        raise InvalidInputError(f"{place}: {error}") from error.__cause__
 
 
 def _read(dialect: Dialect, body: Any, freezer: Freezer, fields: dict[str, Any]) -> Message:
     """The message of a body that `freezer` has frozen."""
     role, located = dialect.read(body)
-    parts = parts_in(located)
-    for part in parts:
+    listed = []
+    for _, part in located:
         if type(part) is ToolCall and role != "assistant":
             raise MalformedError("only the model's messages can hold tool calls")
         if type(part) is ToolResult and role not in ("user", "tool"):
             raise MalformedError(f"a tool result cannot be in a message of the role {role}")
+        listed.append(part)
+    parts = tuple(listed)
     fragment = dialect.splits_responses and role == "assistant"
     developer = role == "system" and dialect.is_developer(body)
     native = Native(dialect.name, body, fragment, not freezer.holds_bytes, developer)

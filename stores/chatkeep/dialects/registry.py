@@ -1,6 +1,5 @@
 """The dialects by name. Each module is imported on first use."""
 
-from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -25,6 +24,7 @@ DialectName = Literal[
 ]
 _WITH_VARIANTS: tuple[str, ...] = get_args(DialectName)
 NAMES = tuple(name for name in _WITH_VARIANTS if ":" not in name)
+_imported: dict[str, "Dialect"] = {}
 
 
 def require(name: str) -> None:
@@ -41,12 +41,8 @@ def base_name(name: str) -> str:
 
 def dialect_named(name: str) -> "Dialect":
     """The dialect called `name`."""
+    if type(name) is str and name in _imported:
+        return _imported[name]
     require(name)
-    return _imported(name)
-
-
-@cache
-def _imported(name: str) -> "Dialect":
     module = import_module(f"chatkeep.dialects.{name if name in NAMES else 'variants'}")
-    dialect: Dialect = module.DIALECT if name in NAMES else module.VARIANTS[name]
-    return dialect
+    return _imported.setdefault(name, module.DIALECT if name in NAMES else module.VARIANTS[name])

@@ -1,6 +1,6 @@
 """The model, token counts and finish reason in a whole response."""
 
-from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from chatkeep.dialects.fields import Item
@@ -72,26 +72,37 @@ def usage_in(dialect: str, body: Item) -> Usage | None:
     if _MARKS.isdisjoint(body) or dialect not in _PATHS:
         return None
     paths = _PATHS[dialect]
-    counts: Item = next(iter(_found(body, paths.counts, dict)), {}) if paths.counts else body
-    model = next(iter(_found(body, paths.model, str)), None)
+    counts: Item = [*_found(body, paths.counts, dict), {}][0] if paths.counts else body
+    model = _name_at(body, paths.model)
     if not (counts or model):
         return None
-    inputs, outputs = (
-        sum(count for count in _found(counts, names, int) if 0 <= count < _LARGEST_COUNT)
-        for names in (paths.inputs, paths.outputs)
-    )
-    return Usage(model, inputs, outputs, next(iter(_found(body, paths.finish_reason, str)), None))
+    inputs, outputs = _sum_at(counts, paths.inputs), _sum_at(counts, paths.outputs)
+    return Usage(model, inputs, outputs, _name_at(body, paths.finish_reason))
+
+
+def _name_at(body: Item, paths: str) -> str | None:
+    names = _found(body, paths, str)
+    return names[0] if names and type(names[0]) is str and names[0].isprintable() else None
+
+
+def _sum_at(counts: Item, paths: str) -> int:
+    return sum([count for count in _found(counts, paths, int) if 0 <= count < _LARGEST_COUNT])
 
 
 def _found(body: Item, paths: str, kind: type) -> list[Any]:
-    values = (_follow(body, path.split(".")) for path in paths.split())
-    return [value for value in values if isinstance(value, kind)]
+    values = []
+    for path in _split(paths):
+        node: Any = body
+        for step in path:
+            if isinstance(node, dict):
+                node = node.get(step)
+            else:
+                node = node[0] if step == "0" and isinstance(node, list) and node else None
+        if isinstance(node, kind):
+            values.append(node)
+    return values
 
 
-def _follow(node: Any, steps: Sequence[str]) -> Any:
-    for step in steps:
-        if isinstance(node, dict):
-            node = node.get(step)
-        else:
-            node = node[0] if step == "0" and isinstance(node, list) and node else None
-    return node
+@cache
+def _split(paths: str) -> list[list[str]]:
+    return [path.split(".") for path in paths.split()]

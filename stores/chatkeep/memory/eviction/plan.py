@@ -1,6 +1,6 @@
 """From a stored window and new messages to the next window. Pure: no I/O and no state."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -34,6 +34,9 @@ class Arrangement:
     _gap = range(0)
     _ignored: frozenset[int] = frozenset()
     _is_cut = False
+    # If all that was settled is that some added messages are repeats, `added` is left without them.
+    _given: Sequence[Message] = ()
+    _repeated: Collection[int] = ()
 
     def __init__(self, view: View, added: Sequence[Message] = ()) -> None:
         self._view = view
@@ -59,6 +62,13 @@ class Arrangement:
         if [pool[index]._traits for index in marked] == [SYSTEM, SUMMARY] and marked[1] == 1:
             return
         instructions = Instructions(pool, marked, stored)
+        if self._only_repeats(instructions, marked):
+            self._given = self.added
+            self._repeated = {index - stored for index in instructions.repeated}
+            self.added = [m for at, m in enumerate(self.added) if at not in self._repeated]
+            pool[stored:] = self.added
+            self._marks = self._marks[:stored] + bytes(len(self.added))
+            return
         self._ignored = frozenset(instructions.repeated)
         for index in instructions.notes:
             if index >= stored:
@@ -77,6 +87,16 @@ class Arrangement:
         if order != list(range(len(pool))):
             self._reorder(order)
             self._is_cut = self._changes_the_past()
+
+    def _only_repeats(self, instructions: Instructions, marked: list[int]) -> bool:
+        """Whether the prompt that stands first was only added again, as many apps do each turn."""
+        standing = list(range(len(instructions.prompt)))
+        return (
+            instructions.prompt == standing
+            and marked == standing + sorted(instructions.repeated)
+            and len(standing) <= len(self._view.messages) <= min(instructions.repeated, default=-1)
+            and all(is_pinned(self._pool[index]) for index in marked)
+        )
 
     def _changes_the_past(self) -> bool:
         """Whether any response now follows something other than what its model was sent."""
@@ -160,14 +180,15 @@ class Arrangement:
 
     def as_stored(self) -> list[Message]:
         """The added messages. For a system prompt that was only repeated, the one that stands."""
-        if not self._ignored:
+        if not (self._ignored or self._repeated):
             return list(self.added)
+        repeated = self._repeated or {index - len(self._view.messages) for index in self._ignored}
         standing = [message for message in self.messages if message._traits == SYSTEM]
         return [
             next((each for each in standing if each == message), message)
-            if index in self._ignored
+            if at in repeated
             else message
-            for index, message in enumerate(self.added, len(self._view.messages))
+            for at, message in enumerate(self._given or self.added)
         ]
 
     def edit(self, history: bool, summarized: bool | None = None) -> Edit:

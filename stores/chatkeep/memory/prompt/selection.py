@@ -1,6 +1,7 @@
 """Which messages a prompt sends: the window, within its budgets, and with what is recalled."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from chatkeep.errors import InvalidInputError
 from chatkeep.memory.eviction.plan import Arrangement, system_parts
@@ -84,13 +85,19 @@ def check_sendable(standing: Sequence[Message], new: Sequence[Message], rules: R
         fitted([*system, *new], budget, rules.memory_id)
 
 
+@lru_cache(maxsize=4)
+def _system_message(text: str) -> Message:
+    """An app gives the same text with each prompt, which then is checked and counted only once."""
+    return Message.system(text)
+
+
 def _with_system(view: View, system: str) -> View:
     if not isinstance(system, str):
         raise InvalidInputError(f"system must be text, not {type(system).__name__}")
     standing = [message for message in view.messages if message._traits & SYSTEM]
     if [(message._traits, message.text) for message in standing] == [(SYSTEM, system)]:
         return view
-    messages = [Message.system(system)] * bool(system)
+    messages = [_system_message(str.__str__(system))] if system else []
     for message in view.messages:
         if message._traits != SYSTEM:
             messages.append(system_parts(message, False) if message._traits & SYSTEM else message)
