@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from chatkeep.dialects.base import Dialect
 from chatkeep.memory.prompt.mending import mended
 from chatkeep.messages import CALLS, FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, Message
-from chatkeep.parts import Part, Text, ToolCall, ToolResult
+from chatkeep.parts import Part, Reasoning, Text, ToolCall, ToolResult
 
 _NOT_SPOKEN = ~(STARTS_TURN | RESPONSE | FRAGMENT | CALLS)
 
 
 def is_intact(step: Sequence[Message], target: Dialect, calls: list[ToolCall]) -> bool:
-    """Whether `Repair` would surely leave a step as it is. Its calls are added to `calls`."""
-    answered = 0
+    """Whether `Repair` would surely leave a step as it is, so long as no cut has passed it.
+
+    Its calls are added to `calls`.
+    """
+    answered, says_something = 0, False
     for message in step:
         traits, native = message._traits, message.native
         is_native = native is not None and native.dialect == target.name
@@ -22,25 +25,31 @@ def is_intact(step: Sequence[Message], target: Dialect, calls: list[ToolCall]) -
                     return False
                 answered += 1
             continue
-        if traits & _NOT_SPOKEN or not traits or not (is_native or len(step) == 1):
+        if traits & _NOT_SPOKEN or not (traits and message.parts and (is_native or len(step) == 1)):
             return False
         says_something = False
         for part in message.parts:
-            if type(part) is Text:
-                if part.text and not part.text.isspace():
-                    says_something = True
-                elif target.refuses_blank_text or not is_native:
-                    return False
-            elif type(part) is ToolCall and traits & RESPONSE and part.id:
-                if mended(part, target, False, is_native) is not part:
-                    return False
+            if type(part) is Text and part.text and not part.text.isspace():
+                says_something = True
+            elif not is_native:
+                return False
+            elif type(part) is ToolCall and traits & RESPONSE and _is_valid(part, target):
                 calls.append(part)
                 says_something = True
-            else:
+            elif not _may_go_beside(part, traits, target):
                 return False
-        if not says_something:
-            return False
-    return answered == len(calls)
+    return says_something and answered == len(calls)
+
+
+def _is_valid(call: ToolCall, target: Dialect) -> bool:
+    return bool(call.id) and mended(call, target, strict=False, is_native=True) is call
+
+
+def _may_go_beside(part: Part, traits: int, target: Dialect) -> bool:
+    """Whether a native part that says nothing stays, if something is said with or after it."""
+    if type(part) is Reasoning:
+        return traits & RESPONSE > 0 and bool(part.signature or not target.needs_signed_reasoning)
+    return type(part) is Text and not target.refuses_blank_text
 
 
 def _answers(result: Part, call: ToolCall, target: Dialect) -> bool:

@@ -14,6 +14,7 @@ from chatkeep.errors import PendingToolCallsError
 from chatkeep.memory.prompt.intact import is_intact
 from chatkeep.memory.prompt.render import Writer
 from chatkeep.memory.prompt.repair import Conditions, Repair, Surroundings
+from chatkeep.memory.prompt.thinking import has_thought
 from chatkeep.messages import FRAGMENT, RESPONSE, RESULTS, STARTS_TURN, Message, Role
 from chatkeep.parts import ToolCall
 
@@ -107,8 +108,12 @@ class _Window(msgspec.Struct):
         """Write a step, with these ids in place of its calls' own."""
         writer, own, is_kept = self.writer, self.messages[start:stop], not self.is_one_step
         calls: list[ToolCall] = []
-        if is_kept and not (call_ids or writer.strict) and is_intact(own, writer.target, calls):
+        thinks = own[0]._derived.has_thinking or (len(own) > 1 and has_thought(own))
+        is_as_stored = is_kept and not (call_ids or writer.strict or (thinks and self.cut > start))
+        if is_as_stored and is_intact(own, writer.target, calls):
             step = _Step(writer, own[1:], writer.as_they_are(own), own[-1].role, calls)
+            if thinks:
+                step.conditions = Conditions(cut=0)
         else:
             turn_follows = stop < len(self.messages) and self.messages[stop]._traits & STARTS_TURN
             around = Surroundings(role_before, bool(turn_follows), self._cut_in(start, stop))
