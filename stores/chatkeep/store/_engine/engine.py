@@ -13,11 +13,12 @@ from chatkeep._concurrency.runtime import Runtime
 from chatkeep.errors import ChatkeepError, ConfigError, ConflictError, CorruptDataError
 from chatkeep.serializers.codec import Codec
 from chatkeep.store._engine.cache import Cache
+from chatkeep.store._engine.contention import Contention, pause_after_conflicts
 from chatkeep.store._engine.draft import Draft
 from chatkeep.store._engine.freshness import FreshnessGuess
 from chatkeep.store._engine.outlines import lightened
 from chatkeep.store._engine.reader import Reader
-from chatkeep.store._engine.retrying import NO_RETRY, Retrier, jitter, log
+from chatkeep.store._engine.retrying import NO_RETRY, Retrier, log
 from chatkeep.store._engine.state import ABSENT, State
 from chatkeep.store._engine.writer import NO_LINEAGE, Writer, stored_lineage
 from chatkeep.store._engine.writer import PAST_EVERY_FRAME as PAST_EVERY_FRAME
@@ -79,7 +80,7 @@ class Engine:
         self.encrypted = encrypted
         self.cache = Cache(cache_bytes)
         self.reader = Reader(retrier, codec)
-        self._locks = KeyLocks()
+        self._locks, self._contention = KeyLocks(), Contention()
         self._still_waiting = f"{retrier.name}: earlier writes to this memory are still waiting"
         # The backend's time when the monotonic clock read zero, and when that was measured.
         self._clock: tuple[float | None, float] = None, -inf
@@ -134,6 +135,8 @@ class Engine:
 
         The first draft usually rests on the cache, with no read. If that is stale, it conflicts.
         """
+        if is_contended := key in self._contention.keys:
+            await self.runtime.sleep(self._contention.seconds_left(key))
         cached: _Cached | None = self.cache.get(key)
         state, must_read = known or ABSENT, True
         if cached:
@@ -145,6 +148,7 @@ class Engine:
         first, deadline, is_confirmed, conflicts = state, began + self.retrier.patience, False, 0
         refusal: ChatkeepError | None = None
         while True:
+            tried_at = monotonic()
             if must_read or (whole and state.has_outlines):
                 state = await self.reader.refresh(key, state, deadline, whole=whole)
                 must_read, is_confirmed = False, True
@@ -177,6 +181,8 @@ class Engine:
             state = after
             if not draft.is_placeholder:
                 break
+        if is_contended or conflicts > 1:
+            self._contention.note_write(key, monotonic() - tried_at, conflicts > 1)
         self._remember(key, state, began, self._after_write)
         if refusal:
             raise refusal
@@ -186,7 +192,7 @@ class Engine:
         return state
 
     async def _give_way(self, key: str, conflicts: int, deadline: float) -> bool:
-        """Pause, longer after each conflict, so that one writer gets through. Say if it did."""
+        """Pause after repeated conflicts, so that one writer gets through. Say if it did."""
         count("conflicts", self.retrier.backend)
         if conflicts > 1 and monotonic() > deadline:
             raise ConflictError(
@@ -194,7 +200,7 @@ class Engine:
             )
         if conflicts == 1:  # most often the cache was just stale
             return False
-        await self.runtime.sleep(jitter() * min(0.002 * 2 ** min(conflicts, 5), 0.05))
+        await self.runtime.sleep(pause_after_conflicts())
         return True
 
     async def delete(self, key: str, lineage: str | None = None) -> None:
