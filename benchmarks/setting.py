@@ -34,6 +34,8 @@ class Sizes:
     #: Other owners' conversations, and those of the owner who has most.
     crowd: int = 100_000
     owned: int = 10_000
+    #: How many images outweigh the cache.
+    images: int = 15
 
 
 SMOKE = Sizes(1, 2, 3, 2, 3, 3, 400, 20, 30, 60, 10_000, 120, 40, 0, 150, 200)

@@ -1,8 +1,9 @@
 """A turn in something large, interleaved with a turn in something small."""
 
+import itertools
 import uuid
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from time import perf_counter
 from zlib import crc32
@@ -13,6 +14,7 @@ from benchmarks.filling import crowd, filled
 from benchmarks.inputs import sdk_turns
 from benchmarks.setting import Record
 from chatkeep import (
+    ChatMemory,
     Image,
     Message,
     MessageWindow,
@@ -21,17 +23,17 @@ from chatkeep import (
     open_store,
 )
 from chatkeep_conformance.compare.timing import Timing
-from chatkeep_conformance.compare.workload import WINDOW, take_turn
+from chatkeep_conformance.compare.workload import WINDOW, Shape, invented_turns, take_turn
 
 _DIMENSIONS = 384
 
 
 def growth(setting):
-    """A long transcript, many memories, a wide window, an image in the window, and recall."""
+    """A long transcript, many memories, wide and heavy windows, a long turn, and recall."""
     sizes = setting.sizes
     for backend in setting.backends:
         with setting.place(backend) as place, open_store(place.url) as store:
-            for make in (_transcript, _window, _image, _recall):
+            for make in (_transcript, _window, _image, _heavy, _steps, _prompts, _recall):
                 for case, small, large in make(store, sizes):
                     yield from pair("growth", backend, case, small, large, sizes.pairs)
         yield from _among("growth", setting, backend, sizes.memories)
@@ -72,6 +74,41 @@ def _image(store, sizes):
     case = f"{sizes.image_bytes / 1e6:g} MB image in the window against none"
     yield f"two adds, {case}", _adds(small), _adds(large)
     yield f"turn, {case}", _turn(small), _turn(large)
+
+
+def _heavy(store, sizes):
+    image = Image(data=Random(0).randbytes(sizes.image_bytes), mime_type="image/png")
+    small, large = (filled(store, chat, None, 20) for chat in ("light", "heavy"))
+    for _ in range(sizes.images):
+        large.add(Message.user([Text("What is this?"), image]), Message.assistant("Noise."))
+    case = f"two adds, {sizes.images} such images, which outweigh the cache, against none"
+    yield case, _adds(small), _adds(large)
+
+
+def _steps(store, sizes):
+    small, large = (ChatMemory(store, chat) for chat in ("brief", "endless"))
+    for memory, count in ((small, sizes.window // 10), (large, sizes.window)):
+        steps = (turn.step for turn in islice(invented_turns(0, Shape.TOOL_STEP), count))
+        memory.add(Message.user("Go on."), *chain.from_iterable(steps))
+    case = f"prompt, a turn of {sizes.window:,} tool steps against {sizes.window // 10:,}"
+    yield case, lambda _: small.prompt(), lambda _: large.prompt()
+
+
+def _prompts(store, sizes):
+    def taking_turns(chat, earlier):
+        memory, numbers = ChatMemory(store, chat), itertools.count()
+
+        def take(turn):
+            memory.add(Message.system(f"It is minute {next(numbers)}."), *turn.asked)
+            memory.add(*turn.answered)
+
+        for turn in islice(sdk_turns(), earlier):
+            take(turn)
+        return take
+
+    turns = sizes.window // 2
+    case = f"two adds, with no policy and a new system prompt each turn, after {turns:,} against 10"
+    yield case, taking_turns("few prompts", 10), taking_turns("many prompts", turns)
 
 
 def _recall(store, sizes):

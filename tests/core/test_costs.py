@@ -3,6 +3,7 @@
 import gc
 import os
 import tracemalloc
+from itertools import count
 
 import pytest
 from hypothesis import given, settings
@@ -94,7 +95,7 @@ def test_whatever_needs_the_content_of_a_heavy_window_gets_it(memory_url):
             assert all(type(message) is Message for message in window.messages)
             return []
 
-    def count(message):
+    def counter(message):
         assert type(message) is Message
         return 1
 
@@ -102,7 +103,7 @@ def test_whatever_needs_the_content_of_a_heavy_window_gets_it(memory_url):
     first = ChatMemory(store, "id").add(photo_turn(0), request_id="first")
     ChatMemory(store, "id").add([message for n in range(1, 10) for message in photo_turn(n)])
     assert ChatMemory(store, "id").add(photo_turn(0), request_id="first") == first
-    for policy in (Reading(), TokenWindow(100, count)):
+    for policy in (Reading(), TokenWindow(100, counter)):
         add_each(ChatMemory(store, "id", policy), "U A")
     ChatMemory(open_store(memory_url), "id").remove(first[3].id)
     ChatMemory(store, "id").add(Message.user("U"))
@@ -114,12 +115,12 @@ def test_whatever_needs_the_content_of_a_heavy_window_gets_it(memory_url):
 def test_a_token_window_counts_no_further_back_than_it_reaches(store):
     counted = []
 
-    def count(message):
+    def counter(message):
         counted.append(message)
         return 1
 
     store.update_messages("id", chat("S " + "U C(a) T(a) A " * 2500))
-    memory = ChatMemory(store, "id", TokenWindow(21, count))
+    memory = ChatMemory(store, "id", TokenWindow(21, counter))
     assert script(memory.messages()) == "S" + " U C(a) T(a) A" * 5
     assert len(memory.prompt()["messages"]) == 21
     assert len(counted) < 50
@@ -163,12 +164,12 @@ def test_a_prompt_that_changes_with_each_turn_does_not_grow_the_head(memory_url,
 _CHANGES = ["turn"] * 6 + ["pop", "rewind", "remove", "replace", "append", "evict", "big"]
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(st.tuples(st.sampled_from(_CHANGES), st.integers(0, 99))), st.booleans())
 def test_a_window_among_replaced_prompts_reads_the_same_everywhere(changes, history):
     url = f"memory://{os.urandom(8).hex()}"
     stores = [open_store(url), open_store(url)]
-    for number, (change, pick) in enumerate([("turn", 0)] * 12 + changes):
+    for number, (change, pick) in enumerate([("turn", 0)] * 36 + changes):
         store = stores[pick % 2]
         memory = ChatMemory(store, "id", history=history)
         said = [message for message in memory.messages() if message.role != "system"]
@@ -192,9 +193,9 @@ def test_a_window_among_replaced_prompts_reads_the_same_everywhere(changes, hist
 
 
 def test_a_message_lost_among_replaced_prompts_is_noticed(store, memory_url):
-    for number in range(20):
+    for number in range(60):
         ChatMemory(store, "id").add(chat(f"S{number} U A"))
-    del stored_record(store, "id").frames[3 * 15 + 2]
+    del stored_record(store, "id").frames[3 * 50 + 2]
     with pytest.raises(CorruptDataError, match="missing"):
         open_store(memory_url).get_messages("id")
 
@@ -227,9 +228,33 @@ def test_what_prompts_keep_is_within_the_cache(memory_url, dialect, rows):
 
 
 def test_empty_containers_take_no_memory_of_their_own():
-    count, kept = 200_000, []
-    given = {"rows": [{} for _ in range(count)]}
+    size, kept = 200_000, []
+    given = {"rows": [{} for _ in range(size)]}
     used, peak = memory_used_by(lambda: kept.append(Message.user("U", metadata=given)))
-    assert used < 10 * count
-    assert peak < 40 * count
+    assert used < 10 * size
+    assert peak < 40 * size
     assert loads(dumps(kept)) == kept
+
+
+def test_a_writer_stands_back_only_for_a_while_after_it_met_others(memory_url, monkeypatch):
+    store, driver = watched_store(memory_url)
+    memory, rival = (ChatMemory(each, "id") for each in (store, open_store(memory_url)))
+    rivals_left, pauses, clock = [3], [], count(step=0.001)
+
+    def interfere():
+        add_each(rival, "U")
+        rivals_left[0] -= 1
+        if rivals_left[0]:
+            driver.faults["commit"] = interfere, None
+
+    monkeypatch.setattr("chatkeep._concurrency.runtime.time.sleep", pauses.append)
+    monkeypatch.setattr("chatkeep.store._engine.engine.monotonic", lambda: next(clock))
+    add_each(memory, "U A")
+    assert not pauses
+    driver.faults["commit"] = interfere, None
+    add_each(memory, "U")
+    retries = len(pauses)
+    add_each(memory, "A " * 50)
+    assert retries == 2
+    assert 0 < len(pauses) - retries < 30
+    assert len(memory.messages()) == 56

@@ -40,7 +40,7 @@ from chatkeep.store.edits import Edit
 # A cold read takes along at most this many archived frames in a row to save a round trip.
 _WIDEST_GAP = 8
 # A head lists this many spans as format 1 does, before any are joined across system prompts.
-_MOST_SPANS_APART = 8
+_MOST_SPANS_APART = 32
 _EARLIER_STAMP_DIGITS = (REMEMBERED_STAMPS - 1) * STAMP_DIGITS
 _APART_FROM_TRANSCRIPT = frozenset((DERIVED, RECORD, DIRECTORY))
 
