@@ -76,7 +76,7 @@ def _load_item(dialect: Dialect, item: object, place: str) -> list[Message]:
         if inner is None:
             frozen = body if dumped is None else _frozen(freezer, body, place)
             return [_read(dialect, frozen, freezer, last)]
-        messages = []
+        messages: list[Message] = []
         for each in inner:  # one response may be several messages, and its last has the usage
             freezer = Freezer(dialect.to_plain)
             fields = last if len(messages) == len(inner) - 1 else {}
