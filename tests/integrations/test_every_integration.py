@@ -87,7 +87,8 @@ def test_a_conversation_starts_in_langchain_on_redis_and_goes_on_with_anthropic(
         ASKERS["anthropic"](store, "Weather in Bern?", TurnWindow(2))
         assert stored(store)[-4:] == weather_turn("Bern")
     assert model.heard() == ["Weather in Oslo and Rome?", "Weather in Bern?"]
-    assert model.heard("result") == ["Oslo is sunny", "Rome is sunny", "Bern is sunny"]
+    *at_once, last = model.heard("result")  # tools that run at once are stored as they finish
+    assert (sorted(at_once), last) == (["Oslo is sunny", "Rome is sunny"], "Bern is sunny")
 
 
 @pytest.mark.parametrize("name", CLIENTS)
