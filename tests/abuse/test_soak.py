@@ -47,7 +47,10 @@ def operations(memory_class, stores, chance, until):
     while time.monotonic() < until:
         number = int(time.monotonic()) + chance.randrange(20)
         store = chance.choice(stores)
-        memory = memory_class(store, number, POLICIES[number % 4], history=number % 3 == 0)
+        policy, history = POLICIES[number % 4], number % 3 == 0
+        memory = memory_class(store, number, policy, history=history)
+        # With no transcript, a rewind into summarised turns is refused.
+        can_rewind = history or not isinstance(policy, SummaryBuffer)
         question = Message.user("word " * chance.choice([5, 20, 2000]))
         yield chance.choices(
             [
@@ -57,7 +60,7 @@ def operations(memory_class, stores, chance, until):
                 memory.rewind,
                 memory.clear,
             ],
-            [30, 30, 3, 1, 1],
+            [30, 30, 3, int(can_rewind), 1],
         )[0]
 
 
