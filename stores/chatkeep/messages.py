@@ -23,6 +23,7 @@ from chatkeep.parts import (
     footprint_of,
     images_in,
     is_bound,
+    text_in,
 )
 from chatkeep.values import EMPTY, Freezer, FrozenDict
 
@@ -283,7 +284,7 @@ class Message(msgspec.Struct, _WithDerived, frozen=True, eq=False, dict=True):
     @property
     def text(self) -> str:
         """All text and tool results' text, joined; reasoning and arguments are left out."""
-        return "".join(part.text for part in self.parts if isinstance(part, Text | ToolResult))
+        return text_in(self.parts)
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:

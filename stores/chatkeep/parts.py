@@ -129,6 +129,11 @@ def as_parts(content: Content) -> tuple[Part, ...]:
     return tuple(Text(item) if isinstance(item, str) else item for item in content)
 
 
+def text_in(parts: Iterable[Part]) -> str:
+    """All text and tool results' text, joined."""
+    return "".join([part.text for part in parts if isinstance(part, (Text, ToolResult))])
+
+
 def images_in(parts: Iterable[Part]) -> list[Image]:
     """The pictures among the parts, and within their results."""
     images = []

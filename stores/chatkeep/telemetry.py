@@ -55,8 +55,7 @@ def count(
     name: Literal["conflicts", "retries", "evictions"], backend: str, amount: int = 1
 ) -> None:
     """Add to a counter."""
-    # An eviction is part of a write that is `observed`, which has just looked for a provider.
-    if _instruments.cache_info().currsize if name == "evictions" else _has_provider():
+    if _has_provider():
         _instruments()[name].add(amount, {"db.system.name": backend})
 
 

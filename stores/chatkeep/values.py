@@ -163,9 +163,7 @@ class Freezer(Struct, gc=False):
 
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> FrozenDict:
         length = len(mapping)
-        self._values += length
-        if depth > MAX_NESTING or self._values > self._unchecked_values:
-            self._check_shape(depth)
+        self._count(length, depth)
         if not length:
             return EMPTY
         self._overhead += _BYTES_PER_DICT + _BYTES_PER_KEY * length
@@ -191,9 +189,7 @@ class Freezer(Struct, gc=False):
 
     def _list(self, items: list[Any], depth: int) -> FrozenList:
         length = len(items)
-        self._values += length
-        if depth > MAX_NESTING or self._values > self._unchecked_values:
-            self._check_shape(depth)
+        self._count(length, depth)
         if not length:
             return _EMPTY_LIST
         self._overhead += _BYTES_PER_LIST + _BYTES_PER_ITEM * length
@@ -205,10 +201,13 @@ class Freezer(Struct, gc=False):
             raise bad.under(len(frozen)) from None
         return FrozenList(frozen)
 
-    def _check_shape(self, depth: int) -> None:
+    def _count(self, length: int, depth: int) -> None:
         """Count before copying more: lists that share lists can stand for any number of values."""
         if depth > MAX_NESTING:
             raise LimitError(f"nesting is over the limit of {MAX_NESTING} levels")
+        self._values += length
+        if self._values <= self._unchecked_values:
+            return
         if self._values > MAX_MESSAGE_VALUES or _has_too_many_values(self._whole):
             raise LimitError(f"the message is over the limit of {MAX_MESSAGE_VALUES:,} values")
         self._unchecked_values = MAX_MESSAGE_VALUES

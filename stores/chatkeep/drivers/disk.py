@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from chatkeep._concurrency.jitter import jitter
 from chatkeep.drivers.interrupts import LockTimeoutError, is_system_error
 from chatkeep.errors import ConfigError, MissingSchemaError
 from chatkeep.store.driver import Fault
@@ -64,7 +65,7 @@ def if_possible() -> Iterator[None]:
 
 def pause_for_lock() -> None:
     """Wait up to 3 ms before another try at a lock. The odds are the same for all who wait."""
-    time.sleep(0.0002 + os.urandom(1)[0] / 256 * 0.0028)  # apps seed the shared generator
+    time.sleep(0.0002 + jitter() * 0.0028)
 
 
 def sync_folder(folder: str) -> None:

@@ -38,10 +38,9 @@ async def _go_back_to_earlier_summary(revision: Revision) -> None:
     """Use the newest summary that is still true, with the messages that it does not cover."""
     earlier = await revision.summary_before()
     start = earlier.uncovered_from if earlier else 0
-    passed_over = {entry.place for entry in revision.window} | revision.removed
     uncovered = [
         entry
-        async for entry in revision.transcript(start, skip=passed_over)
+        async for entry in revision.transcript(start, skip=_not_archived(revision))
         if not (earlier and earlier.covers(entry.place))
     ]
     if earlier:
@@ -58,8 +57,7 @@ async def _refill(revision: Revision, rules: Rules) -> None:
     archived: list[Entry] = []
     wanted = max(size, _FEWEST_READ)
     previous: list[str] | None = None
-    passed_over = {entry.place for entry in revision.window} | revision.removed
-    async for entry in revision.transcript(backwards=True, skip=passed_over):
+    async for entry in revision.transcript(backwards=True, skip=_not_archived(revision)):
         archived.append(entry)
         if len(archived) >= wanted and entry.message._traits & STARTS_TURN:
             read = _merged(revision, archived)
@@ -80,6 +78,11 @@ def _is_enough(read: list[Message], admitted: int, rules: Rules) -> bool:
         return False
     results = sum(len(message.tool_results) for message in read)
     return len(read) > _FARTHEST_CALL or len(pair_results(read)) == results
+
+
+def _not_archived(revision: Revision) -> set[int]:
+    """The places of the messages that are in the window, or have been removed."""
+    return {entry.place for entry in revision.window} | revision.removed
 
 
 def _merged(revision: Revision, archived: list[Entry]) -> list[Entry]:

@@ -61,9 +61,8 @@ class Codec:
 
     def encode_message(self, message: Message) -> bytes:
         """The bytes of a message's record."""
-        if (
-            self._json and not message._derived.holds_bytes
-        ):  # so nothing need be looked for, or changed
+        # With no bytes to look for, the record is not changed, and so need not be copied.
+        if self._json and not message._derived.holds_bytes:
             return self._json.encode_without_bytes(shared_record(message))
         return self.encode(to_record(message))
 

@@ -71,7 +71,7 @@ class StoredAccess(MemoryAccess):
         return self._draft(state).apply(edit) if edit else None
 
     def _draft(self, state: State) -> Draft:
-        draft = Draft(state, self._engine.codec, self._engine.ttl)
+        draft = self._engine.draft(state)
         if self._owner:
             draft.meta.owner = self._owner
         return draft

@@ -7,7 +7,7 @@ that calls a model in between never notices.
 
 from time import monotonic
 
-from chatkeep.store._engine.retrying import jitter
+from chatkeep._concurrency.jitter import jitter
 
 # Longer or shorter times trade fairness against throughput. With 8 processes on one id on MySQL,
 # these cut p99 to about a third, and throughput by a fifth.

@@ -182,10 +182,8 @@ class Draft:
         if gap:
             start, stop = gap.start, gap.stop
             spans = spans_without(spans, slots[start], slots[stop - 1])
-            weight, traits = (
-                weight - weight_of(messages[start:stop]),
-                traits[:start] + traits[stop:],
-            )
+            weight -= weight_of(messages[start:stop])
+            traits = traits[:start] + traits[stop:]
             del messages[start:stop], slots[start:stop]
         self.messages, self.slots = messages, slots
         self._summary = spans_of(new_slots, spans), weight, traits

@@ -1,12 +1,12 @@
 """Calling a driver: opening it, trying again, and turning its exceptions into our errors."""
 
 import logging
-import os
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, TypeVar
 
 from chatkeep import telemetry
+from chatkeep._concurrency.jitter import jitter
 from chatkeep._concurrency.locks import KeyLocks
 from chatkeep._concurrency.runtime import Runtime
 from chatkeep._concurrency.signals import raise_if_interrupted, signal_error_in
@@ -24,11 +24,6 @@ NO_RETRY = 0.0
 _PATIENCE_AT_FIRST = 1.0
 _LONGEST_PAUSE = 0.5
 _ERRORS = {Fault.CONFIG: ConfigError, Fault.CORRUPT: CorruptDataError}
-
-
-def jitter() -> float:
-    """From 0 to 1. Not from the shared generator, which apps seed and forked workers inherit."""
-    return os.urandom(1)[0] / 256
 
 
 def wait_limit(timeout: float) -> float:

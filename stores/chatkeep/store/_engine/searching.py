@@ -4,7 +4,7 @@ import unicodedata
 from typing import Any
 
 from chatkeep.dialects.registry import dialect_named
-from chatkeep.parts import Text, ToolResult, parts_from_plain
+from chatkeep.parts import parts_from_plain, text_in
 from chatkeep.store._engine import transcript
 from chatkeep.store._engine.engine import Engine
 from chatkeep.store._engine.moves import Record
@@ -31,23 +31,22 @@ class Search:
 
     def _is_hit(self, record: Record) -> bool:
         slot, data = record
-        return self._matches(self._engine.codec.decode(slot.serializer, data, _text_in))
+        return self._matches(self._engine.codec.decode(slot.serializer, data, _stored_text))
 
     def _matches(self, text: str) -> bool:
         return all(map(_folded(text).__contains__, self.words))
 
 
-def _text_in(record: dict[str, Any]) -> str:
+def _stored_text(record: dict[str, Any]) -> str:
     """The `text` of a stored message, without the cost of making the message.
 
     The record's bytes alone could not rule it out: a word may run on from one part into the next,
     and a dialect makes some text out of data.
     """
     if "dialect" in record:
-        parts = [part for _, part in dialect_named(record["dialect"]).read(record["body"])[1]]
-    else:
-        parts = list(parts_from_plain(record["parts"]))
-    return "".join([part.text for part in parts if isinstance(part, (Text, ToolResult))])
+        _, located = dialect_named(record["dialect"]).read(record["body"])
+        return text_in([part for _, part in located])
+    return text_in(parts_from_plain(record["parts"]))
 
 
 def _folded(text: str) -> str:

@@ -130,14 +130,10 @@ class _SqliteConnection(PooledConnection):
         cursor = self._run(*render(statement, values, self.dialect))
         return cursor.fetchall(), cursor.rowcount
 
-    async def change(self, statement: Statement, values: Values) -> int:
-        return self._run(*render(statement, values, self.dialect)).rowcount
-
     async def begin(self, statements: Sequence[Statement]) -> None:
         if not self._pool.writer.acquire(True, self._pool.timeout):
             raise FaultError(Fault.BUSY, "database is locked")
-        for statement in statements:
-            self._run(str(statement))
+        await super().begin(statements)
 
     async def commit(self, statement: Statement, *, erased: bool = False) -> None:
         pool = self._pool
