@@ -50,9 +50,10 @@ def test_without_create_schema_the_printed_ddl_is_enough(own, table):
         assert store.get_messages("k") == say("a")
 
 
-def test_someone_elses_table_of_that_name_is_refused(own, table):
+def test_someone_elses_table_of_that_name_is_refused(own, table, backend):
     administer(own, f"CREATE TABLE {table}_heads (id INTEGER)")
-    with pytest.raises(ConfigError, match=r"namespace|start_number|revision|expires_ms"):
+    missing = "start_number" if backend == "mysql" else "namespace|expires_ms"
+    with pytest.raises(ConfigError, match=missing):
         open_store(own)
 
 
