@@ -22,6 +22,7 @@ from chatkeep import (
     UnavailableError,
     open_store,
 )
+from chatkeep.drivers.sql.sqlite import client
 from chatkeep.encryption import new_key
 from chatkeep.transfer import rewrite
 from tests.drivers.raw import commit_after, open_raw
@@ -322,3 +323,49 @@ def test_the_pauses_of_a_wait_for_the_write_lock_do_not_grow(tmp_path, monkeypat
         assert driver.read("k") == (head, {0: b"a"})
     assert len(pauses) == 200
     assert max(pauses) <= 0.003
+
+
+@pytest.fixture
+def statements_run(monkeypatch):
+    run, original = [], client._SqliteConnection._run
+
+    def noting(connection, sql, cells=()):
+        run.append(sql)
+        return original(connection, sql, cells)
+
+    monkeypatch.setattr(client._SqliteConnection, "_run", noting)
+    return run
+
+
+def test_adding_a_frame_is_one_statement_that_leaves_nothing_in_the_schema(
+    path, url, statements_run
+):
+    with open_raw(url) as driver:
+        old = driver.write("k", None, [b"a"])
+        statements_run.clear()
+        head = driver.write("k", old, [b"b"], ttl=60)
+        assert driver.commit("k", commit_after(old, [b"late"])) is False
+        assert len(statements_run) == 2
+        assert driver.read("k") == (head, {0: b"a", 1: b"b"})
+        assert 50 < driver.load("k", None, 0).ttl <= 60
+        with contextlib.closing(sqlite3.connect(path)) as other:
+            kinds = other.execute("SELECT DISTINCT type FROM sqlite_master").fetchall()
+    assert sorted(kinds) == [("index",), ("table",)]
+
+
+def test_a_frame_that_cannot_be_added_leaves_the_head_where_it_was(url):
+    with open_raw(url) as driver:
+        head = driver.write("k", None, [b"a"])
+        stray = "SELECT namespace, memory_id, 1, data FROM chatkeep_frames"
+        administer(url, f"INSERT INTO chatkeep_frames {stray}")
+        with pytest.raises(sqlite3.IntegrityError):
+            driver.commit("k", commit_after(head, [b"b"]))
+        assert driver.load("k", None, 0).head == head
+
+
+def test_the_log_stays_small_when_frames_are_only_added(path, url):
+    with open_raw(url) as driver:
+        head = driver.write("k", None, [b"a"])
+        for _ in range(30):
+            head = driver.write("k", head, [bytes(200_000)])
+            assert os.stat(f"{path}-wal").st_size < 3_000_000

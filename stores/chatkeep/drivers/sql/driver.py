@@ -41,6 +41,8 @@ _REVISIONS = "latin-1"
 # A failure to connect has sent nothing, so nothing can have taken effect.
 _WITHOUT_DOUBT = {Fault.LOST: Fault.BUSY, Fault.UNKNOWN: Fault.REFUSED}
 _BLANK = Commit(None, Head("", 0, 0, False, b""), [], [], None)
+# A head's revision, start, end and meta, and its frames.
+_Loaded: Any = tuple[bytes, int, int, bytes, list[Frame]]
 
 
 class SqlDriver(Driver):
@@ -64,8 +66,7 @@ class SqlDriver(Driver):
         return await self._using(self._load, key, known, since)
 
     async def commit(self, key: str, commit: Commit) -> bool | Snapshot:
-        small = len(commit.add) <= self._sql.frames_at_once and _fit_one_request(commit.add)
-        if small and len(commit.drop) <= 1:
+        if self._sql.takes_at_once(commit) and _fit_one_request(commit.add):
             return await self._using(self._commit_at_once, key, commit)
         return (await self._using(self._commit_in_steps, [(key, commit)]))[0]
 
@@ -180,12 +181,13 @@ class SqlDriver(Driver):
 
     async def _warm_up(self, connection: Connection) -> None:
         """Spare the first turn the compiling of its statements, and the planning of its reads."""
+        # Writes first, since SQLite forgets its plans when a procedure is defined.
+        for statement in (*self._sql.usual_writes(), self._sql.confirm):
+            await connection.prepare(statement)
         # No key is empty. A load names every column, so it also checks the tables.
         values = self._load_values("", None, 0)
         await connection.execute(self._sql.load, values)
         await connection.execute(self._sql.page, {**values, "low": 0, "high": 0})
-        for statement in (self._sql.confirm, *self._sql.usual_writes()):
-            await connection.prepare(statement)
 
     async def _load(
         self, connection: Connection, key: str, known: str | None, since: int
@@ -319,10 +321,9 @@ def _snapshot(rows: Rows) -> Snapshot | None:
     if row is None:
         return None
     revision, start, end, listed, meta, left = row
-    revision = revision.decode(_REVISIONS) if isinstance(revision, bytes) else None
-    head = {"revision": revision, "start": start, "end": end, "listed": listed != 0, "meta": meta}
     frames = [(row[1], row[4]) for row in rows if row[0] is None]
+    revision, start, end, meta, frames = _checked((revision, start, end, meta, frames), _Loaded)
     if left is not None and left <= 0:
         raise CorruptDataError("a stored row is damaged: its expiry is not a time")
-    ttl = None if left is None else left / 1000
-    return _checked({"head": head, "frames": frames, "ttl": ttl}, Snapshot)
+    head = Head(revision.decode(_REVISIONS), start, end, listed != 0, meta)
+    return Snapshot(head, frames, None if left is None else left / 1000)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import exists, func, select
 
 from chatkeep.drivers.sql.connections import Connection, Statement, Values
-from chatkeep.store.driver import Fault
+from chatkeep.store.driver import Commit, Fault
 
 KEYS_PER_PAGE = 1000
 # The length of every `IN` list. Shorter ones are filled up, so that one statement serves all.
@@ -155,7 +155,11 @@ class Statements(ABC):
             self.commit,
         )
 
-    def _add_frames(self, count: int) -> Statement:
+    def takes_at_once(self, commit: Commit) -> bool:
+        """Whether `at_once` has a request of this commit's shape."""
+        return len(commit.add) <= self.frames_at_once and len(commit.drop) <= 1
+
+    def _add_frames(self, count: int) -> sa.Insert:
         return self.frames.insert().values([frame_row(index) for index in range(count)])
 
     def _at_once(self, creates: bool, adds: int, drops: bool) -> Statement:

@@ -17,6 +17,7 @@ from chatkeep.drivers.sql.address import OPTIONS
 from chatkeep.drivers.sql.connections import Rows, Statement, Values, render
 from chatkeep.drivers.sql.faults import FaultError, is_foreign
 from chatkeep.drivers.sql.pool import Pool, PooledConnection
+from chatkeep.drivers.sql.sqlite.procedures import Procedure
 from chatkeep.drivers.sql.sqlite.statements import SqliteStatements
 from chatkeep.errors import ConfigError, MissingSchemaError
 from chatkeep.store.driver import DriverSettings, Fault
@@ -30,6 +31,7 @@ _SETUP = """
     PRAGMA secure_delete = ON;
     PRAGMA cell_size_check = ON;
     PRAGMA wal_autocheckpoint = 0;
+    PRAGMA temp_store = MEMORY;
 """
 _LONGEST_WAIT = 2_000_000  # seconds; SQLite counts milliseconds in 32 bits
 _SECONDS_FOR_READERS = 0.5
@@ -103,6 +105,7 @@ class _SqliteConnection(PooledConnection):
         self._inode: int | None = None  # stale until it is set up
         self._log: int | None = None  # a descriptor; the log is not removed while we are connected
         self._close_log: Callable[[], object] = lambda: None
+        self._procedures: set[Procedure] = set()  # those that it has defined
 
     async def set_up(self) -> None:
         log = f"PRAGMA journal_size_limit = {_LOG_BYTES}; PRAGMA journal_mode = WAL;"
@@ -126,21 +129,47 @@ class _SqliteConnection(PooledConnection):
                     raise
             pause_for_lock()
 
+    async def prepare(self, statement: Statement) -> None:
+        if not isinstance(statement, Procedure):
+            await super().prepare(statement)
+        elif statement not in self._procedures:
+            self._run(statement.view)
+            self._run(statement.trigger)
+            self._cursor.executemany(statement.call, ())
+            self._procedures.add(statement)
+
+    async def change(self, statement: Statement, values: Values) -> int:
+        if not isinstance(statement, Procedure):
+            return await super().change(statement, values)
+        await self.prepare(statement)
+        self._start_writing()
+        before = self._connection.total_changes
+        cells = [values[name] for name in statement.parameters.split()]
+        self._commit_by(statement.call, cells, erased=False)
+        return self._connection.total_changes - before
+
     async def execute(self, statement: Statement, values: Values) -> tuple[Rows, int]:
         cursor = self._run(*render(statement, values, self.dialect))
         return cursor.fetchall(), cursor.rowcount
 
     async def begin(self, statements: Sequence[Statement]) -> None:
-        if not self._pool.writer.acquire(True, self._pool.timeout):
-            raise FaultError(Fault.BUSY, "database is locked")
+        self._start_writing()
         await super().begin(statements)
 
     async def commit(self, statement: Statement, *, erased: bool = False) -> None:
+        self._commit_by(str(statement), (), erased)
+
+    def _start_writing(self) -> None:
+        if not self._pool.writer.acquire(True, self._pool.timeout):
+            raise FaultError(Fault.BUSY, "database is locked")
+
+    def _commit_by(self, sql: str, cells: Any, erased: bool) -> None:
+        """Run the statement that ends a write, and tidy the log."""
         pool = self._pool
         # If a reader outlasted the last wait, each commit tries once, and none waits again.
         patience = 0 if pool.log_holds_erased_text else min(_SECONDS_FOR_READERS, pool.timeout)
         pool.log_holds_erased_text |= erased
-        self._run(str(statement))
+        self._run(sql, cells)
         try:
             if pool.log_holds_erased_text:
                 pool.log_holds_erased_text = not self._empty_log(time.monotonic() + patience)

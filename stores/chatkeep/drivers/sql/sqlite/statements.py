@@ -2,15 +2,16 @@
 
 import sqlite3
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
-from chatkeep.drivers.sql.connections import Connection
+from chatkeep.drivers.sql.connections import Connection, Statement, Values
+from chatkeep.drivers.sql.sqlite.procedures import procedure
 from chatkeep.drivers.sql.statements import Statements
-from chatkeep.store.driver import Fault
+from chatkeep.store.driver import Commit, Fault
 
 _FAULTS = {
     sqlite3.SQLITE_BUSY: Fault.BUSY,
@@ -41,12 +42,29 @@ class SqliteStatements(Statements):
 
     def __init__(self, heads: sa.Table, frames: sa.Table, timeout: float, own: bool) -> None:
         super().__init__(heads, frames, timeout, own)
+        self._own = own
         self.count_tables = (
             f"SELECT COUNT(*) FROM sqlite_master WHERE name IN ('{heads}', '{frames}')"
         )
 
     def insert_unless_present(self) -> sa.Insert:
         return sqlite.insert(self.heads).on_conflict_do_nothing()
+
+    def takes_at_once(self, commit: Commit) -> bool:
+        only_adds = commit.expected is not None and not (commit.drop or commit.erases)
+        return self._own and only_adds and len(commit.add) == 1
+
+    def usual_writes(self) -> Sequence[Statement]:
+        in_steps = super().usual_writes()
+        return (*in_steps, self.at_once(False, 1, False)) if self._own else in_steps
+
+    def _at_once(self, creates: bool, adds: int, drops: bool) -> Statement:
+        return procedure("add_frame", self.move_head, self.add_frames(adds))
+
+    async def commit_at_once(
+        self, connection: Connection, request: Statement, values: Values
+    ) -> bool:
+        return await connection.change(request, values) > 0
 
     async def describe(self, connection: Connection) -> Mapping[str, Any]:
         settings = "pragma_journal_mode, pragma_synchronous, pragma_fullfsync"
