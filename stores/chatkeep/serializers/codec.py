@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 NAME_PATTERN = "[a-z0-9_-]{1,32}"
 _GROUP = "chatkeep.serializers"
+_MSGPACK = MsgpackSerializer()
 
 
 def _pickle() -> Serializer:
@@ -58,6 +59,12 @@ class Codec:
         self.encode = writer.encode
         self._json = writer if type(writer) is JsonSerializer else None
         self._readers = {writer.name: writer}
+
+    def encode_bytes(self, record: dict[str, Any]) -> tuple[str, bytes]:
+        """A record that is mostly opaque bytes, and the name of the serializer that encoded it."""
+        # JSON would make them a third larger, and no more readable.
+        writer = _MSGPACK if self._json else self
+        return writer.name, writer.encode(record)
 
     def encode_message(self, message: Message) -> bytes:
         """The bytes of a message's record."""

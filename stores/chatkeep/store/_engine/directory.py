@@ -5,14 +5,12 @@ hints: a copy or a rewrite drops them, a reader then scans, and the next writer 
 """
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
 from chatkeep.errors import ChatkeepError, ConflictError, CorruptDataError
-from chatkeep.serializers.formats import JsonSerializer
 from chatkeep.store._engine.draft import Draft
 from chatkeep.store._engine.engine import Engine
 from chatkeep.store._engine.format import (
@@ -47,12 +45,8 @@ class RecordsChangedError(ConflictError):
     """Another writer removed records that were about to be read."""
 
 
-class Location(NamedTuple):
-    """The frames of one record, and the stamp of the commit that wrote them."""
-
-    first: int
-    end: int
-    stamp: str
+#: The span of one record's frames, and the stamp of the commit that wrote them.
+Location = tuple[int, int, str]
 
 
 class Directory(NamedTuple):
@@ -69,14 +63,6 @@ class Directory(NamedTuple):
 def _weight_of(names: Collection[str], data: Iterable[bytes]) -> int:
     return _CACHED_BYTES_PER_NAME * len(names) + 4 * sum(map(len, names)) + sum(map(len, data))
 
-
-class _NamedRecord(msgspec.Struct, gc=False):
-    name: str
-    data: bytes
-
-
-# Knowing the fields, msgspec decodes base64 in place, six times as fast as the serializer can.
-_decode_json = msgspec.json.Decoder(_NamedRecord).decode
 
 _EMPTY = Directory("", None, 0, {}, {}, 0)
 
@@ -100,12 +86,12 @@ def _goes_on_from(earlier: Directory, meta: Meta) -> bool:
     if meta.directory:
         return True
     # Removing every record leaves no directory either, and the next records start further on.
-    oldest = [location.first for location in islice(earlier.locations.values(), 1)]
+    oldest = [location[0] for location in islice(earlier.locations.values(), 1)]
     return oldest == [first for first, _ in meta.recent_records[:1]]
 
 
 def _location_of(slot: Slot) -> Location:
-    return Location(slot.first, slot.end, slot.stamp)
+    return slot.first, slot.end, slot.stamp
 
 
 def _locations_in(record: dict[str, Any]) -> dict[str, Location]:
@@ -199,10 +185,6 @@ class DirectoryReader:
         slot, encoded = record
         if slot.kind != RECORD:
             return None
-        if slot.serializer == JsonSerializer.name:
-            with suppress(msgspec.DecodeError, UnicodeError):  # the codec says what is wrong
-                named = _decode_json(encoded)
-                return named.name, named.data
         fields = self._engine.codec.decode(slot.serializer, encoded, dict)
         name, data = fields.get("name"), fields.get("data")
         return (name, data) if type(name) is str and type(data) is bytes else None

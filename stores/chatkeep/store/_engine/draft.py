@@ -84,7 +84,9 @@ class Draft:
 
     def write(self, kind: str, record: dict[str, Any], place: int | None = None) -> Slot:
         """Store a record, at the end or else in the `place` of one that is erased."""
-        return self._write(kind, self._codec.encode(record), place)
+        if kind == RECORD and "name" in record:
+            return self._write(kind, *self._codec.encode_bytes(record), place)
+        return self._write(kind, self._codec.name, self._codec.encode(record), place)
 
     def write_message(
         self, message: Message, derived: bool = False, place: int | None = None
@@ -93,8 +95,8 @@ class Draft:
         kind = TURN_START if message._traits & STARTS_TURN else MESSAGE
         if message.is_note:
             self.meta.version = 2
-        data = self._codec.encode_message(message)
-        slot = self._write(DERIVED if derived or message.is_summary else kind, data, place)
+        name, data = self._codec.name, self._codec.encode_message(message)
+        slot = self._write(DERIVED if derived or message.is_summary else kind, name, data, place)
         if message._traits == SYSTEM:
             self._prompts.append(slot)
         return slot
@@ -105,8 +107,8 @@ class Draft:
         window = merged((slot.place, slot.place + 1) for slot in uncovered)
         self.write(OLD_SUMMARY, {"text": text, "window": [list(span) for span in window]})
 
-    def _write(self, kind: str, data: bytes, place: int | None) -> Slot:
-        first, name, meta = self.base.end + len(self._frames), self._codec.name, self.meta
+    def _write(self, kind: str, name: str, data: bytes, place: int | None) -> Slot:
+        first, meta = self.base.end + len(self._frames), self.meta
         if kind in TRANSCRIPT_KINDS:
             meta.count += 1
         elif kind not in FORMAT_1_KINDS:
