@@ -551,7 +551,7 @@ def test_a_tasks_writes_wait_to_share_a_commit_with_their_checkpoint(memory_url,
     driver.forget()
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(saver.put_writes, at, [("value", 2)], "task", "path")
-        while not (queue._senders or call.done()):
+        while not (queue._waiting or call.done()):
             time.sleep(0.001)
         assert not call.done()
         put(saver, at, value=2)

@@ -5,8 +5,10 @@ returns before it is stored. Each is safe to repeat, so after a failure each tri
 """
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from math import inf
+from time import monotonic
 
 from chatkeep._concurrency.locks import KeyLocks
 from chatkeep._concurrency.runtime import Runtime, Waiter
@@ -33,6 +35,7 @@ class QueuedWrite:
     #: For what it holds. It is then never sent by another write, which would fail with it.
     may_be_refused: bool = False
     is_stored: bool = False
+    waiter: Waiter | None = None
 
 
 class WriteQueue:
@@ -42,10 +45,39 @@ class WriteQueue:
         self._lock = KeyLocks()
         self._waiting: list[QueuedWrite] = []
         self._expects_checkpoint = False  # by what the last one said
-        self._senders: list[Waiter] = []  # the write that is waiting for it, until it is woken
+        self._idle_since = -inf  # infinite during a commit
 
     async def store(self, write: QueuedWrite, update: Update, runtime: Runtime) -> None:
-        """Return once `write` is stored, by this call or by one ahead of it."""
+        """Return once `write` is stored, by this call or by another."""
+        self._waiting.append(write)
+        try:
+            if write.is_checkpoint:
+                self._expects_checkpoint = write.expects_checkpoint
+            elif write.expects_checkpoint and self._expects_checkpoint:
+                await self._leave_to_checkpoint(write, runtime)
+            if not write.is_stored:
+                await self._in_turn(runtime, partial(self._send, write, update))
+        finally:
+            self._waiting.remove(write)
+
+    def _in_turn(self, runtime: Runtime, work: Callable[[], Awaitable[None]]) -> Awaitable[None]:
+        refusal = "earlier writes to this thread are still waiting"
+        return self._lock.run("", runtime, _LONGEST_WAIT, work, refusal)
+
+    async def _leave_to_checkpoint(self, write: QueuedWrite, runtime: Runtime) -> None:
+        """Wait a moment, since as a rule a task's writes are followed at once by a checkpoint."""
+        write.waiter, began = (waiter := runtime.waiter()), monotonic()
+        if write.is_stored or await waiter.wait(_WAIT_FOR_CHECKPOINT):
+            return
+        if self._idle_since > began:  # the graph holds a checkpoint back until the last is stored
+            await self._in_turn(runtime, _nothing)
+            if not write.is_stored:
+                await waiter.wait(_WAIT_FOR_CHECKPOINT)
+
+    async def _send(self, write: QueuedWrite, update: Update) -> None:
+        """Commit `write`, and with it the others that are waiting."""
+        if write.is_stored:
+            return
         batch = [write]
 
         async def change(thread: Thread) -> None:
@@ -59,36 +91,16 @@ class WriteQueue:
                 await member.add(step)
             await step.finish()
 
-        async def send() -> None:
-            if write.is_stored:
-                return
-            if self._expects_checkpoint and not write.is_checkpoint:
-                await self._let_checkpoint_join(runtime)
+        try:
+            self._idle_since = inf
             await update(change)
-            for member in batch:
-                member.is_stored = True
-
-        self._waiting.append(write)
-        try:
-            if write.is_checkpoint:
-                self._expects_checkpoint = write.expects_checkpoint
-            if self._senders and _ends_wait(write):
-                with suppress(IndexError):  # another thread has just woken it
-                    self._senders.pop().wake()
-            refusal = "earlier writes to this thread are still waiting"
-            await self._lock.run("", runtime, _LONGEST_WAIT, send, refusal)
         finally:
-            self._waiting.remove(write)
-
-    async def _let_checkpoint_join(self, runtime: Runtime) -> None:
-        """Wait a moment, since as a rule a task's writes are followed at once by a checkpoint."""
-        self._senders = [waiter := runtime.waiter()]
-        try:
-            if not any(_ends_wait(write) for write in self._waiting.copy() if not write.is_stored):
-                await waiter.wait(_WAIT_FOR_CHECKPOINT)
-        finally:
-            self._senders = []
+            self._idle_since = monotonic()
+        for member in batch:
+            member.is_stored = True
+            if member.waiter:
+                member.waiter.wake()
 
 
-def _ends_wait(write: QueuedWrite) -> bool:
-    return write.is_checkpoint or not write.expects_checkpoint
+async def _nothing() -> None:
+    pass
