@@ -60,6 +60,10 @@ class Record(msgspec.Struct):
         return split(unpack(self.extents), sorted(self.dropped.items()))[0]
 
 
+# msgspec studies a class when it first meets it, which would add to a process's first read.
+msgspec.msgpack.Decoder(Record)
+
+
 def record_of(document: dict[str, Any]) -> Record:
     """Check a head document."""
     try:

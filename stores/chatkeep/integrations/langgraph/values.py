@@ -82,7 +82,7 @@ class ValueCodec:
         """Make a new object of what was serialized."""
         if not isinstance(payload, list):
             return self.serde.loads_typed(payload)
-        items = list(map(self._load_item, payload))
+        items = self._load_items(payload)
         self._learn_each(payload, items)
         return items
 
@@ -95,7 +95,7 @@ class ValueCodec:
             self._learn_each_of(read)
             read = _NOTHING_READ
         blobs = payload[len(read.blobs) :]
-        added = list(map(self._load_item, blobs))
+        added = self._load_items(blobs)
         if fingerprint := read.fingerprint.extended(added) if added else read.fingerprint:
             # These blobs, since the next write is compared with them, and identity is quickest.
             self._lists[channel] = _ReadList(payload, fingerprint)
@@ -113,9 +113,9 @@ class ValueCodec:
             self._remember(before, blob)
         return blob
 
-    def _load_item(self, blob: Blob) -> Any:
-        decoded = self._decoded.get(blob)
-        return copy_from(*decoded) if decoded else self.serde.loads_typed(blob)
+    def _load_items(self, blobs: list[Blob]) -> list[Any]:
+        load, known = self.serde.loads_typed, self._decoded
+        return [copy_from(*known[blob]) if blob in known else load(blob) for blob in blobs]
 
     def _learn_each_of(self, read: _ReadList) -> None:
         if not all(map(self._decoded.__contains__, read.blobs)):

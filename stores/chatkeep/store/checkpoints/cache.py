@@ -1,22 +1,26 @@
 """What a process has decoded of a thread, brought up to date at the cost of what is new."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import filterfalse
 from typing import NamedTuple
 
 import msgspec
 
+from chatkeep.store.checkpoints.items import chunks_in, refs_of
 from chatkeep.store.checkpoints.layout import (
     CHUNKS,
     INDEX,
     STEP,
     Blob,
     Index,
+    Items,
     Key,
     Part,
     Ref,
     Value,
     combined,
     decode,
+    mark_of,
 )
 from chatkeep.store.record_set import RecordSet
 
@@ -47,6 +51,8 @@ class Contents(msgspec.Struct):
     entries: dict[Ref, Value] = {}
     blobs: dict[Ref, Blob] = {}
     refs: dict[Blob, Ref] = {}
+    #: By a chunk's mark, the whole items that it lies within. Few are ever sliced out.
+    holders: dict[int, Items] = {}
     runs: dict[Ref, list[Blob]] = {}  # by the first entry, as many as have been asked for
     #: The checkpoints whose entries, and those of their writes, are all in `refs`.
     recognised: set[Key] = set()
@@ -61,6 +67,28 @@ class Contents(msgspec.Struct):
                 blobs[ref] = blob = "", data
                 refs[blob] = ref
         self.entries |= entries
+
+    def learn_items(self, items: Items) -> None:
+        """Take in a pack's whole items."""
+        refs = refs_of(items)
+        self.holders.update(dict.fromkeys(items.marks, items))
+        self.refs.update(zip(items.blobs, refs, strict=True))
+        self.blobs.update(zip(refs, items.blobs, strict=True))
+
+    def learn_chunks(self, items: Items) -> None:
+        """Take in the chunks that lie within these items."""
+        self.learn(chunks_in(items))
+
+    def unknown_among(self, refs: Iterable[Ref]) -> list[Ref]:
+        """Those that have not been taken in, in order."""
+        unread = filterfalse(self.blobs.__contains__, refs)
+        return sorted(filterfalse(self.entries.__contains__, unread))
+
+    def ref_of_chunk(self, data: bytes) -> Ref | None:
+        """The entry that is these bytes, if it or the item that it lies within has been read."""
+        if ("", data) not in self.refs and (items := self.holders.get(mark_of(data))):
+            self.learn_chunks(items)
+        return self.refs.get(("", data))
 
     def learn_sent(self, step: SentStep) -> None:
         """Take in a step of this process's own, now that it is known to be stored."""
@@ -94,7 +122,8 @@ class ThreadCache(msgspec.Struct, frozen=True):
 def weight_of(part: Part, size: int) -> int:
     """A high estimate of the bytes that a step or pack takes in memory."""
     rows = len(part.checkpoints) + len(part.writes) + len(part.transcripts)
-    return 4 * size + _BYTES_PER_ENTRY * len(part.entries) + _BYTES_PER_CHECKPOINT * rows
+    entries = len(part.entries) + (len(part.items.numbers + part.items.marks) if part.items else 0)
+    return 4 * size + _BYTES_PER_ENTRY * entries + _BYTES_PER_CHECKPOINT * rows
 
 
 async def refreshed(records: RecordSet, cache: ThreadCache | None) -> ThreadCache:

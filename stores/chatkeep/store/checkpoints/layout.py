@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import repeat
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -79,6 +79,17 @@ class Transcript(msgspec.Struct, frozen=True, array_like=True, gc=False):
     fork: tuple[str, int] | None = None
 
 
+class Items(msgspec.Struct, array_like=True):
+    """Some of a pool's entries, each whole, in columns that are quick to decode."""
+
+    pool: str
+    numbers: list[int] = []
+    blobs: list[Blob] = []
+    #: Four for each chunk within them: its number, its item's, and where it starts and stops.
+    slices: list[int] = []
+    marks: list[int] = []  # of those chunks
+
+
 class Part(msgspec.Struct, omit_defaults=True):
     """What one step or pack holds."""
 
@@ -88,6 +99,7 @@ class Part(msgspec.Struct, omit_defaults=True):
     entries: dict[Ref, Value] = {}
     ends: dict[str, int] = {}  # by pool, the next number
     keep: int | None = None  # how many checkpoints are shown from now on; 0 for all
+    items: Items | None = None  # only in a pack
 
 
 class PackSummary(msgspec.Struct, frozen=True, array_like=True):
@@ -125,16 +137,19 @@ def large_chunks_among(names: Iterable[str]) -> dict[Ref, str]:
     return {(CHUNKS, int(n.split("/")[-2])): n for n in names if n.startswith(LARGE_CHUNK)}
 
 
-def mark_of(name: str) -> int:
-    """A short stand-in for a namespace or a transcript's id. Two may share one."""
-    return zlib.crc32(name.encode())
+def mark_of(name: str | bytes) -> int:
+    """A short stand-in for a namespace, a transcript's id or a chunk. Two may share one."""
+    return zlib.crc32(name.encode() if isinstance(name, str) else name)
 
 
 def summary_of(name: str, part: Part, size: int) -> PackSummary:
     """What the index says of a pack."""
-    pools: dict[str, tuple[int, int]] = {}
-    for pool, number in sorted(part.entries):
-        pools[pool] = pools.get(pool, (number,))[0], number + 1
+    numbers: dict[str, list[int]] = {}
+    if items := part.items:
+        numbers = {items.pool: items.numbers.copy(), CHUNKS: items.slices[::4]}
+    for pool, number in part.entries:
+        numbers.setdefault(pool, []).append(number)
+    pools = {pool: (min(held), max(held) + 1) for pool, held in numbers.items() if held}
     keys = [*part.checkpoints, *part.writes]
     ids = [checkpoint_id for _, checkpoint_id in keys] or [""]
     names = {namespace for namespace, _ in keys} | {name for _, name in part.transcripts}
@@ -142,7 +157,7 @@ def summary_of(name: str, part: Part, size: int) -> PackSummary:
 
 
 def combined(parts: Iterable[Part]) -> Part:
-    """What the parts come to, oldest first."""
+    """What the parts come to, oldest first, but for their whole items."""
     whole = Part()
     for part in parts:
         whole.checkpoints |= part.checkpoints
@@ -195,6 +210,7 @@ def runs_of(refs: Iterable[Ref]) -> list[bytes | Run]:
 # The first byte of a record says how the rest is encoded.
 _PLAIN, _COMPRESSED = b"m", b"z"
 _encode = msgspec.msgpack.Encoder().encode
+_DECODERS: dict[type, Any] = {kind: msgspec.msgpack.Decoder(kind) for kind in (Part, Index)}
 
 
 def encode(content: Part | Index, *, compress: bool) -> tuple[bytes, int]:
@@ -205,11 +221,11 @@ def encode(content: Part | Index, *, compress: bool) -> tuple[bytes, int]:
 
 def decode(data: bytes, kind: type[T]) -> tuple[T, int]:
     """What a record holds, and its size when not compressed."""
-    encoding, body = data[:1], data[1:]
+    encoding, body = data[:1], memoryview(data)[1:]
     if encoding not in (_PLAIN, _COMPRESSED):
         raise UnreadableDataError("a thread's checkpoints need a newer chatkeep")
     try:
-        body = zlib.decompress(body) if encoding == _COMPRESSED else body
-        return msgspec.msgpack.decode(body, type=kind), len(body)
+        plain = zlib.decompress(body) if encoding == _COMPRESSED else body
+        return _DECODERS[kind].decode(plain), len(plain)
     except (zlib.error, msgspec.DecodeError) as error:
         raise CorruptDataError("a record of a thread's checkpoints is damaged") from error

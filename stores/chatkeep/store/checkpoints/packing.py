@@ -5,14 +5,18 @@ checkpoint does not fetch the history.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 
+from chatkeep.store.checkpoints.items import concatenated, reduced, take_whole
 from chatkeep.store.checkpoints.layout import (
     CHUNKS,
     INDEX,
     PACK,
     PREFIX,
     Index,
+    Items,
     Key,
     PackSummary,
     Part,
@@ -43,20 +47,27 @@ async def pack(thread: Thread, step: Part) -> None:
     if cache.recent.keep:
         kept = {*await thread.shown(), *step.checkpoints}
         packs, recent = await _reduced(thread, recent, kept, erase=False)
-    await _gather_small_packs(thread, packs, recent)
-    _store(thread, packs, recent, erase=False)
+    gathered = await _gather_small_packs(thread, packs, recent)
+    _store(thread, packs, recent, gathered, erase=False)
 
 
-async def _gather_small_packs(thread: Thread, packs: dict[str, Part | None], recent: Part) -> None:
-    """Move a pool's newest packs into `recent`, once there are enough of one size.
+async def _gather_small_packs(
+    thread: Thread, packs: dict[str, Part | None], recent: Part
+) -> list[Items]:
+    """Empty a pool's newest packs, once there are enough of one size.
 
-    So a long list is fetched in a few reads, and each item is written again only a few times.
+    Their whole items are returned, and their other entries go to `recent`. So a long list is
+    fetched in a few reads, and each item is written again only a few times.
     """
+    gathered = []
     for pool, count in _item_counts(recent).items():
-        gathered = _due_for_gathering(thread.cache.index, pool, count)
-        for summary, part in zip(gathered, await thread.packs(gathered), strict=True):
-            recent.entries |= (packs[summary.name] or part).entries
-            packs[summary.name] = Part()
+        due = _due_for_gathering(thread.cache.index, pool, count)
+        for summary, stored in zip(due, await thread.packs(due), strict=True):
+            part, packs[summary.name] = packs[summary.name] or stored, Part()
+            recent.entries |= part.entries
+            if part.items:
+                gathered.append(part.items)
+    return gathered
 
 
 def _due_for_gathering(index: Index, pool: str, count: int) -> list[PackSummary]:
@@ -70,7 +81,7 @@ def _due_for_gathering(index: Index, pool: str, count: int) -> list[PackSummary]
         size = sum(summary.size for summary in newest)
         if counts[0] > _PACKS_GATHERED * count or size > _ENTRY_BYTES_PER_PACK // 2:
             break
-        due += newest
+        due[:0] = newest
         count += sum(counts)
         del earlier[-_PACKS_GATHERED:]
     return due
@@ -88,7 +99,7 @@ async def keep_only(thread: Thread, kept: Collection[Key]) -> None:
                 thread.records.remove(name)
         return
     packs, recent = await _reduced(thread, thread.cache.recent, kept, erase=True)
-    _store(thread, packs, recent, erase=True)
+    _store(thread, packs, recent, [], erase=True)
 
 
 async def _reduced(
@@ -100,7 +111,7 @@ async def _reduced(
     whole = combined([*parts, recent])
     left = retained(whole, kept)
     needed = set(refs_in(values_in(left)))
-    needed.update(refs_in([whole.entries[ref] for ref in needed if ref[0] != CHUNKS]))
+    needed.update(refs_in([whole.entries[ref] for ref in needed & whole.entries.keys()]))
     for ref, name in large_chunks_among(records.versions).items():
         if ref not in needed:
             records.remove(name, erase=erase)
@@ -115,29 +126,33 @@ async def _reduced(
 
 def _take_share(part: Part, left: Part, needed: set[Ref]) -> Part:
     """Take out of `left` the rows that `part` has a version of."""
+    items, chunks = reduced(part.items, needed) if part.items else (None, {})
     return Part(
         {key: left.checkpoints.pop(key) for key in part.checkpoints if key in left.checkpoints},
         {key: left.writes.pop(key) for key in part.writes if key in left.writes},
         {key: left.transcripts.pop(key) for key in part.transcripts if key in left.transcripts},
-        {ref: value for ref, value in part.entries.items() if ref in needed},
+        {ref: value for ref, value in part.entries.items() if ref in needed} | chunks,
         part.ends,
         part.keep,
+        items,
     )
 
 
-def _store(thread: Thread, packs: dict[str, Part | None], recent: Part, erase: bool) -> None:
+def _store(
+    thread: Thread, packs: dict[str, Part | None], recent: Part, gathered: list[Items], erase: bool
+) -> None:
     records, cache = thread.records, thread.cache
     summaries = {summary.name: summary for summary in cache.index.packs}
-    new = dict(enumerate(_divided(recent), cache.index.next_pack))
+    new = dict(enumerate(_divided(recent, gathered), cache.index.next_pack))
     for name in (INDEX, *cache.step_names):
         records.remove(name, erase=erase)
     for name, part in (packs | {f"{PACK}{number}": part for number, part in new.items()}).items():
         if part is None:
             continue
         records.remove(name, erase=erase)
-        if part.checkpoints or part.writes or part.transcripts or part.entries:
+        if part.checkpoints or part.writes or part.transcripts or part.entries or part.items:
             # Every cold read takes a list's items, which would cost it more to decompress.
-            data, _ = encode(part, compress=not _item_counts(part))
+            data, _ = encode(part, compress=not (part.items or _item_counts(part)))
             records.put(name, data)
             summaries[name] = summary_of(name, part, len(data))
         else:
@@ -147,25 +162,40 @@ def _store(thread: Thread, packs: dict[str, Part | None], recent: Part, erase: b
     records.put(INDEX, encode(index, compress=True)[0])
 
 
-def _divided(recent: Part) -> Iterator[Part]:
-    """The history, then each pool's entries with the chunks that they name."""
-    entries = dict(recent.entries)
-    pools: dict[str, dict[Ref, Value]] = {}
-    for ref in sorted(ref for ref in entries if ref[0] != CHUNKS):
-        own = [ref, *refs_in([entries[ref]])]
-        pools.setdefault(ref[0], {}).update((at, entries.pop(at)) for at in own if at in entries)
+def _divided(recent: Part, gathered: list[Items]) -> Iterator[Part]:
+    """The history, the chunks that no item names, and then each pool's items with their chunks."""
+    entries, parts = dict(recent.entries), list[Part]()
+    for pool, refs in groupby(sorted(ref for ref in entries if ref[0] != CHUNKS), itemgetter(0)):
+        earlier = [items for items in gathered if items.pool == pool]
+        for batch in _batches(refs, recent.entries):
+            parts.append(_pack_of_items(concatenated(pool, earlier), batch, entries))
+            earlier = []
     yield Part(recent.checkpoints, recent.writes, recent.transcripts)
-    for pool in (entries, *pools.values()):
-        yield from _batches(pool)
+    for batch in _batches(entries, entries):
+        yield Part(entries={ref: entries[ref] for ref in batch})
+    yield from parts
 
 
-def _batches(entries: dict[Ref, Value]) -> Iterator[Part]:
-    batch, size = Part(), 0
-    for ref, value in entries.items():
-        batch.entries[ref] = value
-        size += sum(_BYTES_PER_PIECE + len(piece) for piece in value.pieces)
+def _pack_of_items(items: Items, refs: list[Ref], entries: dict[Ref, Value]) -> Part:
+    """A pack of `items` and those of `refs`, which are taken from `entries` with their chunks."""
+    part = Part()
+    for ref in refs:
+        if not take_whole(items, ref, entries):
+            own = [ref, *refs_in([entries[ref]])]
+            part.entries |= {at: entries.pop(at) for at in own if at in entries}
+    part.items = items if items.numbers else None
+    return part
+
+
+def _batches(refs: Iterable[Ref], entries: dict[Ref, Value]) -> Iterator[list[Ref]]:
+    """As many entries at a time as fill a pack, with the chunks that they name."""
+    batch, size = list[Ref](), 0
+    for ref in refs:
+        batch.append(ref)
+        for value in filter(None, map(entries.get, [ref, *refs_in([entries[ref]])])):
+            size += sum(_BYTES_PER_PIECE + len(piece) for piece in value.pieces)
         if size >= _ENTRY_BYTES_PER_PACK:
             yield batch
-            batch, size = Part(), 0
-    if batch.entries:
+            batch, size = [], 0
+    if batch:
         yield batch

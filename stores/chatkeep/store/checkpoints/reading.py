@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import chain, filterfalse, repeat
 from operator import attrgetter
 
 from chatkeep.errors import CorruptDataError
@@ -144,7 +145,8 @@ class Thread:
 
     def find(self, blob: Blob) -> Ref | None:
         """The entry that holds these bytes, if it has been read."""
-        ref = self._contents.refs.get(blob)
+        contents = self._contents
+        ref = contents.refs.get(blob) if blob[0] else contents.ref_of_chunk(blob[1])
         return ref if ref and ref[1] < self.cache.recent.ends.get(ref[0], 0) else None
 
     async def resolve(self, values: Iterable[Value]) -> None:
@@ -155,18 +157,20 @@ class Thread:
         for pool, start, stop in sorted({p for v in values for p in v.pieces if type(p) is Run}):
             known = runs.get((pool, start), [])
             if start + len(known) < stop:
-                growing[pool, start] = known, [(pool, n) for n in range(start + len(known), stop)]
-        if unread := [ref for _, rest in growing.values() for ref in rest if ref not in blobs]:
-            await self.put_together(unread)
+                growing[pool, start] = known, [*zip(repeat(pool), range(start + len(known), stop))]
+        if growing:
+            await self.put_together([*chain.from_iterable(rest for _, rest in growing.values())])
         for first, (known, rest) in growing.items():
-            runs[first] = known + [blobs[ref] for ref in rest]
+            runs[first] = [*known, *map(blobs.__getitem__, rest)]
             self._contents.weight += _BYTES_PER_BLOB + _BYTES_PER_POINTER * len(rest)
 
     async def put_together(self, refs: list[Ref]) -> None:
-        """Make the blobs of these entries."""
+        """Make the blobs of these entries, where that has not been done."""
         contents = self._contents
-        await self._fetch(refs)
-        items = [ref for ref in dict.fromkeys(refs) if ref[0] != CHUNKS]
+        if not (unread := [*filterfalse(contents.blobs.__contains__, refs)]):
+            return
+        await self._fetch(unread)
+        items = [*dict.fromkeys(filterfalse(contents.blobs.__contains__, unread))]
         values = [contents.entries[ref] for ref in items]
         try:
             blobs = list(map(self._joined, values))
@@ -195,6 +199,8 @@ class Thread:
         if new := [summary for summary in summaries if summary.name not in contents.learned_packs]:
             for summary, part in zip(new, await self.packs(new), strict=True):
                 contents.learn(part.entries)
+                if part.items:
+                    contents.learn_items(part.items)
                 contents.learned_packs.add(summary.name)
 
     def _marked(self, name: str) -> list[PackSummary]:
@@ -220,17 +226,25 @@ class Thread:
         return value.type or "", b"".join(data)
 
     async def _fetch(self, refs: Iterable[Ref]) -> None:
-        entries = self._contents.entries
-        if not (missing := set(refs).difference(entries)):
-            return
-        large = {r: n for r, n in large_chunks_among(self.records.versions).items() if r in missing}
+        contents = self._contents
+        if missing := contents.unknown_among(refs):
+            if missing[0][0] == CHUNKS:
+                await self._fetch_large_chunks(set(missing))
+                missing = contents.unknown_among(missing)
+            summaries = [s for s in self.cache.index.packs if _may_hold(s, missing)]
+            await self.learn_packs(summaries)
+        if missing := contents.unknown_among(missing):
+            for part in await self.packs([s for s in summaries if _may_hold(s, missing)]):
+                if part.items:
+                    contents.learn_chunks(part.items)
+        if contents.unknown_among(missing):
+            raise CorruptDataError("a value of a thread's checkpoints is missing")
+
+    async def _fetch_large_chunks(self, refs: set[Ref]) -> None:
+        large = {r: n for r, n in large_chunks_among(self.records.versions).items() if r in refs}
         for ref, data in zip(large, await self.records.get_all([*large.values()]), strict=True):
             self._contents.learn({ref: Value("", [data])})
             self._contents.weight += len(data)
-        if wanted := sorted(missing.difference(entries)):
-            await self.learn_packs([s for s in self.cache.index.packs if _may_hold(s, wanted)])
-        if missing.difference(entries):
-            raise CorruptDataError("a value of a thread's checkpoints is missing")
 
 
 def _may_hold(summary: PackSummary, refs: list[Ref]) -> bool:

@@ -37,7 +37,7 @@ _LONGEST_CHUNK = 8 * 1024 * 1024
 _OVERLAPPING_STEPS = 4
 # So soon after packing, a step may repeat what a subgraph has just packed.
 _STEPS_NEAR_A_PACK = 12
-_STEPS_PER_PACK = 50
+_STEPS_PER_PACK = 20
 _STEP_BYTES_PER_PACK = 128 * 1024
 
 
@@ -96,7 +96,7 @@ class Step:
         thread, part = self.thread, self.part
         if not (part.checkpoints or part.writes):
             return
-        (data, size), steps = encode(part, compress=True), len(thread.cache.steps)
+        (data, size), steps = encode(part, compress=False), len(thread.cache.steps)
         step_bytes = thread.cache.step_bytes + len(data)
         fullness = max(steps / _STEPS_PER_PACK, step_bytes / _STEP_BYTES_PER_PACK)
         # Checkpoints that one bound has hidden must not come back under another.
@@ -134,13 +134,11 @@ class Step:
     async def _recognise_latest(self) -> None:
         """Learn the entries that were stored last, whichever checkpoint they belong to."""
         thread, steps = self.thread, self.thread.cache.steps
-        known = thread.cache.contents.blobs
         if len(steps) < _STEPS_NEAR_A_PACK:
             packs = reversed(thread.cache.index.packs)
             await thread.learn_packs(takewhile(lambda pack: not pack.marks, packs))
         latest = steps[-_OVERLAPPING_STEPS:]
-        if unread := [ref for step in latest for ref in step.entries if ref not in known]:
-            await thread.put_together(unread)
+        await thread.put_together([ref for step in latest for ref in step.entries])
 
     def extended(self, value: Value, blobs: Sequence[Blob], pool: str) -> Value:
         """A list with more items, which are added to `pool` if they are new."""
