@@ -4,6 +4,7 @@ The head names a directory of older records, and the frames of those written sin
 hints: a copy or a rewrite drops them, a reader then scans, and the next writer makes them anew.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ from chatkeep.store._engine.moves import Record, read_records
 from chatkeep.store._engine.reader import damaged
 from chatkeep.store._engine.state import State
 from chatkeep.store._engine.transcript import scan
-from chatkeep.store.driver import Span
+from chatkeep.store.driver import MAX_PAGE_FRAMES, Span
 
 # A cold reader fetches all recent records, so a directory is written once they pass these bounds.
 # The bounds grow with the directory, which keeps the cost of a write the same on average.
@@ -98,6 +99,19 @@ def _locations_in(record: dict[str, Any]) -> dict[str, Location]:
     return dict(msgspec.convert(record["names"], list[tuple[str, Location]]))
 
 
+def _across_empty_gaps(spans: list[Span], directory: Directory) -> list[Span]:
+    """The spans, joined where only removed records lay between, and one request can cover them."""
+    starts = sorted(location[0] for location in directory.locations.values())
+    joined = spans[:1]
+    for low, high in spans[1:]:
+        first, end = joined[-1]
+        if starts[bisect_left(starts, end)] == low and high - first <= MAX_PAGE_FRAMES:
+            joined[-1] = first, high
+        else:
+            joined.append((low, high))
+    return joined
+
+
 class DirectoryReader:
     """Reads the records of one state."""
 
@@ -124,7 +138,10 @@ class DirectoryReader:
             spans = [(max(low, base.end), high) for low, high in spans if high > base.end]
         elif meta.directory:
             spans.append(meta.directory)
-        records = await self._read(spans, _WIDEST_GAP)
+        records = await self._read(merged(spans, _WIDEST_GAP))
+        read = spans_of(slot for slot, _ in records)
+        if merged([*read, *spans]) != read:
+            raise await records_missing(self._engine, self._key, state)
         locations = dict(base.locations) if base else self._listed(records)
         recent = dict(base.recent) if base else {}
         for record in records:
@@ -133,9 +150,13 @@ class DirectoryReader:
         weight = _weight_of(locations, recent.values())
         return Directory(stamp, meta.directory, state.end, locations, recent, weight)
 
-    async def data_at(self, locations: list[Location]) -> list[bytes]:
+    async def data_of(self, names: list[str], directory: Directory) -> list[bytes]:
         """The data of these records."""
-        records = await self._read([location[:2] for location in locations])
+        meta, locations = self._state.meta, [directory.locations[name] for name in names]
+        spans = merged(location[:2] for location in locations)
+        if len(spans) > 1 and not (meta.window or meta.archived):
+            spans = _across_empty_gaps(spans, directory)
+        records = await self._read(spans)
         found = {_location_of(record[0]): self._named(record) for record in records}
         data = [named[1] for location in locations if (named := found.get(location))]
         if len(data) < len(locations):
@@ -164,21 +185,18 @@ class DirectoryReader:
             raise await records_missing(engine, self._key, state)
         return locations
 
-    async def _read(self, spans: list[Span], gap: int = 0) -> list[Record]:
-        """The records that fill these spans."""
+    async def _read(self, spans: list[Span]) -> list[Record]:
+        """The records that lie in these spans."""
         engine, key, state = self._engine, self._key, self._state
         records: list[Record] = []
         try:
-            for span in merged(spans, gap):
+            for span in spans:
                 records += await read_records(engine, key, state, span)
         except CorruptDataError as error:
             explained = await records_missing(engine, key, state)
             if isinstance(explained, ConflictError):
                 raise explained from None
             raise damaged(key, error) from error.__cause__
-        read = spans_of(slot for slot, _ in records)
-        if merged([*read, *spans]) != read:
-            raise await records_missing(engine, key, state)
         return records
 
     def _named(self, record: Record) -> tuple[str, bytes] | None:

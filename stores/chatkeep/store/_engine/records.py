@@ -103,7 +103,7 @@ class StoredRecords:
         async def fetch(names: Sequence[str]) -> list[bytes]:
             found = directory.recent
             if missing := [name for name in names if name not in found]:
-                data = await reader.data_at([directory.locations[name] for name in missing])
+                data = await reader.data_of(missing, directory)
                 found = found | dict(zip(missing, data, strict=True))
             return [found[name] for name in names]
 

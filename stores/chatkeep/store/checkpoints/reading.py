@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import chain, filterfalse, repeat
+from math import inf
 from operator import attrgetter
 
 from chatkeep.errors import CorruptDataError
@@ -32,6 +33,9 @@ from chatkeep.store.record_set import RecordSet
 # High estimates of what Python's objects add to the bytes that they hold.
 _BYTES_PER_BLOB = 300
 _BYTES_PER_POINTER = 8
+
+# Reading about this much takes as long as a round trip to a server nearby.
+_BYTES_PER_REQUEST = 48 * 1024
 
 _WRITE_ORDER = attrgetter("path", "task", "index")
 
@@ -187,8 +191,10 @@ class Thread:
         if any(summary.name not in versions for summary in summaries):
             raise CorruptDataError("a record of a thread's checkpoints is missing")
         if names := [s.name for s in summaries if versions[s.name] not in contents.packs]:
-            for name, data in zip(names, await self.records.get_all(names), strict=True):
-                part, size = decode(data, Part)
+            asked = self._with_those_between(names) if len(names) > 1 else names
+            fetched = dict(zip(asked, await self.records.get_all(asked), strict=True))
+            for name in names:
+                part, size = decode(fetched[name], Part)
                 contents.packs[versions[name]] = part, weight_of(part, size)
                 contents.weight += weight_of(part, size)
         return [contents.packs[versions[summary.name]][0] for summary in summaries]
@@ -202,6 +208,19 @@ class Thread:
                 if part.items:
                     contents.learn_items(part.items)
                 contents.learned_packs.add(summary.name)
+
+    def _with_those_between(self, names: list[str]) -> list[str]:
+        """These packs, and those between them that cost less to read than one more request."""
+        sizes = {summary.name: summary.size for summary in self.cache.index.packs}
+        wanted, asked, between, size = set(names), list[str](), list[str](), inf
+        for name in self.records.versions:
+            if name in wanted:
+                asked += [*between, name] if size <= _BYTES_PER_REQUEST else [name]
+                between, size = [], 0
+            else:
+                between.append(name)
+                size += sizes.get(name, inf)
+        return asked
 
     def _marked(self, name: str) -> list[PackSummary]:
         mark = mark_of(name)
