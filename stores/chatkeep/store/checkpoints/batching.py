@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from math import inf
+from operator import attrgetter
 from time import monotonic
 
 from chatkeep._concurrency.locks import KeyLocks
@@ -87,7 +88,8 @@ class WriteQueue:
                 if other is write or not (other.is_stored or other.may_be_refused)
             ]
             step = Step(thread)
-            for member in batch:
+            # Checkpoints first, so that a task's writes can name the items that they became.
+            for member in sorted(batch, key=attrgetter("is_checkpoint"), reverse=True):
                 await member.add(step)
             await step.finish()
 

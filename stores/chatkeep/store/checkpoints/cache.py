@@ -34,7 +34,6 @@ class SentStep(NamedTuple):
 
     data: bytes
     part: Part
-    size: int  # when not compressed
     refs: dict[Blob, Ref]  # its new entries
     recognised: set[Key]
 
@@ -171,28 +170,25 @@ async def _from_index(records: RecordSet, earlier: ThreadCache | None) -> Thread
 
 def _with_steps(cache: ThreadCache, names: list[str], encoded: list[bytes]) -> ThreadCache:
     contents = cache.contents
-    steps: list[Part] = []
-    step_bytes, step_weight = cache.step_bytes, cache.step_weight
-    for data in encoded:
-        # The records give back the very bytes that they were given only if that commit landed.
-        if (sent := contents.last_sent) and sent.data is data:
-            part, size = sent.part, sent.size
-            contents.learn_sent(sent)
-        else:
-            part, size = decode(data, Part)
-            contents.learn(part.entries)
-            contents.recognised.clear()  # it may add to any checkpoint
-        steps.append(part)
-        step_bytes += size
-        step_weight += weight_of(part, size)
+    # The records give back the very bytes that they were given only if that commit landed.
+    if (sent := contents.last_sent) and sent.data is encoded[0]:
+        contents.learn_sent(sent)
+        steps, others = [sent.part], encoded[1:]
+    else:
+        steps, others = [], encoded
+    steps += [decode(data, Part)[0] for data in others]
+    new, size = combined(steps) if others else steps[0], sum(map(len, encoded))
+    if others:
+        contents.learn(new.entries)
+        contents.recognised.clear()  # they may add to any checkpoint
     return ThreadCache(
         cache.index_version,
         cache.index,
         cache.highest_packed_id,
         contents,
-        combined([cache.recent, *steps]),
+        combined([cache.recent, new]),
         cache.step_names + names,
         cache.steps + steps,
-        step_bytes,
-        step_weight,
+        cache.step_bytes + size,
+        cache.step_weight + weight_of(new, size),
     )

@@ -213,10 +213,10 @@ _encode = msgspec.msgpack.Encoder().encode
 _DECODERS: dict[type, Any] = {kind: msgspec.msgpack.Decoder(kind) for kind in (Part, Index)}
 
 
-def encode(content: Part | Index, *, compress: bool) -> tuple[bytes, int]:
-    """The bytes of a record, and its size when not compressed."""
+def encode(content: Part | Index, *, compress: bool) -> bytes:
+    """The bytes of a record."""
     data = _encode(content)
-    return _COMPRESSED + zlib.compress(data) if compress else _PLAIN + data, len(data)
+    return _COMPRESSED + zlib.compress(data) if compress else _PLAIN + data
 
 
 def decode(data: bytes, kind: type[T]) -> tuple[T, int]:

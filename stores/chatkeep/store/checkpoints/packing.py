@@ -152,14 +152,14 @@ def _store(
         records.remove(name, erase=erase)
         if part.checkpoints or part.writes or part.transcripts or part.entries or part.items:
             # Every cold read takes a list's items, which would cost it more to decompress.
-            data, _ = encode(part, compress=not (part.items or _item_counts(part)))
+            data = encode(part, compress=not (part.items or _item_counts(part)))
             records.put(name, data)
             summaries[name] = summary_of(name, part, len(data))
         else:
             summaries.pop(name, None)
     next_pack = cache.index.next_pack + len(new)
     index = Index(list(summaries.values()), next_pack, recent.ends, recent.keep or 0)
-    records.put(INDEX, encode(index, compress=True)[0])
+    records.put(INDEX, encode(index, compress=True))
 
 
 def _divided(recent: Part, gathered: list[Items]) -> Iterator[Part]:

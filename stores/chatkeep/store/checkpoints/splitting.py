@@ -3,7 +3,7 @@
 This only looks at the structure of MessagePack, and builds none of the objects that it describes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -40,8 +40,8 @@ def items_of(data: bytes) -> list[bytes]:
     with suppress(*_NOT_READABLE):
         if data[0] in _EXTENSIONS:
             data = _unwrapped(data)
-            if len(data) < SHORTEST_SHARED or data[1] in _SHORT_TEXTS:
-                return []  # an object: its module, class and fields
+            if len(data) < SHORTEST_SHARED or _is_object(data):
+                return []
         if data[0] in _ARRAYS:
             return _items_in_array(data)
     return []
@@ -59,6 +59,7 @@ def _collect(
     data: bytes, find: Callable[[bytes], T | None], found: list[tuple[bytes, T | None]]
 ) -> None:
     first = data[0]
+    fields: Iterable[Raw] = ()
     try:
         if first in _HEADER_BYTES:
             found.append((data[_HEADER_BYTES[first] :], None))
@@ -69,13 +70,19 @@ def _collect(
                 elif len(item) >= SHORTEST_SHARED:
                     _collect(item, find, found)
         elif first in _MAPS:
-            for raw in _decode_map(data).values():
-                if len(raw) >= SHORTEST_SHARED:
-                    _collect(bytes(raw), find, found)
+            fields = _decode_map(data).values()
         elif first in _EXTENSIONS and len(inner := _unwrapped(data)) >= SHORTEST_SHARED:
-            _collect(inner, find, found)
+            fields = _decode_array(inner) if _is_object(inner) else [Raw(inner)]
+        for raw in fields:
+            if len(raw) >= SHORTEST_SHARED:
+                _collect(bytes(raw), find, found)
     except _NOT_READABLE:  # what has been found so far is still right
         return
+
+
+def _is_object(unwrapped: bytes) -> bool:
+    """Whether an extension holds an object's module, class and fields."""
+    return unwrapped[0] in _ARRAYS and unwrapped[1] in _SHORT_TEXTS
 
 
 def _unwrapped(extension: bytes) -> bytes:

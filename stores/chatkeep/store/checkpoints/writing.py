@@ -80,6 +80,7 @@ class Step:
             before = parent.values.get(channel) if parent else None
             values[channel] = self._value(payload, channel, before)
         self.part.checkpoints[key] = replace(checkpoint, values=values)
+        self._recognised.add(key)
 
     async def add_writes(self, key: Key, writes: Sequence[NewWrite]) -> None:
         """Store a checkpoint's pending writes, but for those that are repeated."""
@@ -96,7 +97,7 @@ class Step:
         thread, part = self.thread, self.part
         if not (part.checkpoints or part.writes):
             return
-        (data, size), steps = encode(part, compress=False), len(thread.cache.steps)
+        data, steps = encode(part, compress=False), len(thread.cache.steps)
         step_bytes = thread.cache.step_bytes + len(data)
         fullness = max(steps / _STEPS_PER_PACK, step_bytes / _STEP_BYTES_PER_PACK)
         # Checkpoints that one bound has hidden must not come back under another.
@@ -105,8 +106,8 @@ class Step:
             await packing.pack(thread, part)
         else:
             thread.records.put(f"{STEP}{steps}", data)
-            recognised = self._recognised.union(part.checkpoints)
-            thread.cache.contents.last_sent = SentStep(data, part, size, self._new_refs, recognised)
+            sent = SentStep(data, part, self._new_refs, self._recognised)
+            thread.cache.contents.last_sent = sent
 
     def _is_at_rest(self) -> bool:
         """Whether all that has been written is in a checkpoint, and so can be packed by pool."""
