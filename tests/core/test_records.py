@@ -11,6 +11,7 @@ from chatkeep import (
     CorruptDataError,
     InvalidInputError,
     LimitError,
+    Message,
     MessageWindow,
     OwnerError,
     aio,
@@ -111,6 +112,32 @@ def test_a_cold_reader_fetches_little_else_even_after_a_copy(memory_url):
         store, driver = watched_store(memory_url)
         assert store.records(key).get("n7") == Random(7).randbytes(50_000)
         assert driver.received < 500_000
+
+
+@pytest.mark.parametrize("between", ["removed records", "a record", "a message"])
+def test_records_are_fetched_together_only_if_nothing_lies_between(memory_url, between):
+    writer = open_store(memory_url)
+    records, large = writer.records("id"), bytes(50_000)
+    records.write({"first": b"1"})
+    if between == "a message":
+        writer.append_messages("id", [Message.user("x" * 50_000)])
+    records.write({"gone": large, "kept": large} if between == "a record" else {"gone": large})
+    records.write({"second": b"2"})
+    records.write(remove=["gone"])
+    store, driver = watched_store(memory_url)
+    store.records("id").get("absent")  # finds the directory
+    driver.forget()
+    data = store.records("id").read(lambda stored: stored.get_all(["second", "first"]))
+    assert (data, driver.received < 1000) == ([b"2", b"1"], True)
+    assert driver.calls.count("frames") == (1 if between == "removed records" else 2)
+
+
+def test_a_json_store_keeps_a_records_bytes_as_they_are(memory_url):
+    store, data = open_store(memory_url, serializer="json"), Random(0).randbytes(1000)
+    store.records("id").write({"name": data})
+    ChatMemory(store, "id").fork("copy")
+    for key in ("id", "copy"):
+        assert any(data in frame for frame in stored_record(store, key).frames.values())
 
 
 def test_a_turn_reads_no_record(memory_url):

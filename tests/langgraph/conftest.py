@@ -6,4 +6,4 @@ from chatkeep.store.checkpoints import writing
 @pytest.fixture
 def small_packs(monkeypatch):
     """Lets a short thread have many packs."""
-    monkeypatch.setattr(writing, "_STEPS_PER_PACK", 7)
+    monkeypatch.setattr(writing, "_MOST_STEPS_PER_PACK", 7)

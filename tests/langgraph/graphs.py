@@ -1,12 +1,14 @@
 """Graphs that need no model, and a way to compare what two savers hold."""
 
 import operator
+import zlib
 from random import Random
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import interrupt
 
@@ -77,3 +79,23 @@ def transcript_of(turns, length=300):
 
 def stored_bytes(store, thread_id="t"):
     return sum(map(len, store.records(thread_id).items().values()))
+
+
+def put(saver, parent=None, metadata=None, **values):
+    checkpoint = empty_checkpoint()
+    versions = dict.fromkeys(values, checkpoint["id"])
+    checkpoint |= {"channel_values": values, "channel_versions": versions}
+    return saver.put(parent or config(checkpoint_ns=""), checkpoint, metadata or {}, versions)
+
+
+def values_at(saver, at):
+    return saver.get(at)["channel_values"]
+
+
+def everything_stored(store, thread_id="t"):
+    """The thread's records, with those that are compressed opened up."""
+    records = store.records(thread_id).items().items()
+    return b"".join(
+        zlib.decompress(data[1:]) if "/chunk/" not in name and data[:1] == b"z" else data
+        for name, data in records
+    )

@@ -4,9 +4,7 @@ import asyncio
 import gc
 import subprocess
 import sys
-import time
 import tracemalloc
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
@@ -18,7 +16,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from langchain.agents import create_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
-from langgraph.checkpoint.base import TranscriptConflictError, empty_checkpoint
+from langgraph.checkpoint.base import TranscriptConflictError
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _TranscriptWrite
@@ -27,89 +25,23 @@ from langgraph.types import Command
 
 import chatkeep
 from chatkeep import ChatMemory, aio, open_store, transfer
-from chatkeep._concurrency.runtime import BLOCKING
 from chatkeep.encryption import new_key
 from chatkeep.integrations.langchain import ChatkeepMiddleware
 from chatkeep.integrations.langgraph import ChatkeepSaver
-from chatkeep.store.checkpoints import batching
 from tests.core.support import DictStore, ReplyLostError, stored_record, watched_store
 from tests.langgraph.graphs import (
     STATES,
     Plain,
     chat,
     config,
+    everything_stored,
+    put,
     said,
-    stored_bytes,
     talk,
     text,
     transcript_of,
+    values_at,
 )
-
-
-def put(saver, parent=None, metadata=None, **values):
-    checkpoint = empty_checkpoint()
-    versions = dict.fromkeys(values, checkpoint["id"])
-    checkpoint |= {"channel_values": values, "channel_versions": versions}
-    return saver.put(parent or config(checkpoint_ns=""), checkpoint, metadata or {}, versions)
-
-
-def values_at(saver, at):
-    return saver.get(at)["channel_values"]
-
-
-def everything_stored(store, thread_id="t"):
-    """The thread's records, with those that are compressed opened up."""
-    records = store.records(thread_id).items().items()
-    return b"".join(
-        zlib.decompress(data[1:]) if "/chunk/" not in name and data[:1] == b"z" else data
-        for name, data in records
-    )
-
-
-@pytest.mark.parametrize("state", STATES)
-@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
-@pytest.mark.parametrize("length", [1000, 40_000])
-def test_each_message_is_stored_once(store, small_packs, state, durability, length):
-    graph = chat(ChatkeepSaver(store), state, length)
-    talk(graph, range(9), length=length, durability=durability)
-    assert said(graph) == transcript_of(range(9), length)
-    stored = everything_stored(store)
-    assert {stored.count(content.encode()) for content in said(graph)} == {1}
-
-
-def test_a_subgraph_shares_its_parents_messages(store, small_packs):
-    builder = StateGraph(Plain).add_node("inner", chat(None)).add_edge(START, "inner")
-    graph = builder.compile(checkpointer=ChatkeepSaver(store))
-    talk(graph, range(8))
-    stored = everything_stored(store)
-    assert {stored.count(content.encode()) for content in transcript_of(range(8))} == {1}
-
-
-def test_a_warm_turn_reads_once_and_sends_only_what_is_new(memory_url):
-    store, driver = watched_store(memory_url)
-    graph = chat(ChatkeepSaver(store))
-    talk(graph, range(32), durability="exit")
-    driver.forget()
-    talk(graph, [32])
-    assert [call for call in driver.calls if call != "commit"] == ["load"]
-    assert (driver.received, driver.sent < 10_000) == (0, True)
-
-
-def test_a_short_thread_is_read_cold_in_two_requests(memory_url, small_packs):
-    talk(chat(ChatkeepSaver(open_store(memory_url))), range(12))
-    store, driver = watched_store(memory_url)
-    assert said(chat(ChatkeepSaver(store))) == transcript_of(range(12))
-    assert driver.calls == ["load", "frames"]
-
-
-def test_a_cold_read_leaves_the_history_where_it_is(memory_url):
-    graph = chat(ChatkeepSaver(open_store(memory_url)))
-    for turn in range(70):
-        draft = {"text": text(f"draft {turn}", 200_000 if turn % 2 else 8000)}
-        graph.invoke({"messages": [HumanMessage(text(turn))], "draft": draft}, config())
-    store, driver = watched_store(memory_url)
-    assert said(chat(ChatkeepSaver(store))) == transcript_of(range(70))
-    assert driver.received < stored_bytes(open_store(memory_url)) / 6
 
 
 @pytest.mark.parametrize(
@@ -513,70 +445,3 @@ def test_mistakes_are_named(store):
     ]:
         with pytest.raises(error, match=words):
             call()
-
-
-def test_writes_that_wait_share_a_commit_and_survive_its_failure(memory_url):
-    store, driver = watched_store(memory_url)
-    saver = ChatkeepSaver(store)
-    at = put(saver, value=1)
-    queue = store.records("t").cached().queues[None]
-
-    def refuse():
-        raise chatkeep.UnavailableError("the disk is full")
-
-    def hold_until_all_wait():
-        while len(queue._waiting) < 5:
-            time.sleep(0.001)
-        driver.faults["commit"] = (refuse, None)
-
-    driver.forget()
-    driver.faults["commit"] = (hold_until_all_wait, None)
-    with ThreadPoolExecutor(5) as pool:
-        calls = {}
-        for task in "abcde":
-            calls[task] = pool.submit(saver.put_writes, at, [("c", task)], task)
-            while "commit" not in driver.calls:  # the first goes alone
-                time.sleep(0.001)
-    returned = [task for task, call in calls.items() if not call.exception()]
-    assert [write[0] for write in saver.get_tuple(at).pending_writes] == returned
-    assert (len(returned), driver.calls.count("commit")) == (4, 3)
-
-
-def test_a_tasks_writes_wait_to_share_a_commit_with_their_checkpoint(memory_url, monkeypatch):
-    monkeypatch.setattr(batching, "_WAIT_FOR_CHECKPOINT", 60)
-    store, driver = watched_store(memory_url)
-    saver = ChatkeepSaver(store)
-    at = put(saver, value=1)
-    queue = store.records("t").cached().queues[None]
-    driver.forget()
-    with ThreadPoolExecutor(1) as pool:
-        call = pool.submit(saver.put_writes, at, [("value", 2)], "task", "path")
-        while not (queue._waiting or call.done()):
-            time.sleep(0.001)
-        assert not call.done()
-        put(saver, at, value=2)
-    assert driver.calls == ["commit"]
-    assert saver.get_tuple(at).pending_writes == [("task", "value", 2)]
-
-
-@pytest.mark.parametrize(
-    ("metadata", "channel", "path", "waits"),
-    [
-        ({}, "value", "path", True),
-        ({}, "value", "", False),
-        ({}, "__interrupt__", "path", False),
-        ({"counters_since_delta_snapshot": {"value": [1, 1]}}, "value", "path", False),
-    ],
-)
-def test_writes_wait_only_for_a_checkpoint_that_can_come(
-    store, monkeypatch, metadata, channel, path, waits
-):
-    saver, timeouts = ChatkeepSaver(store), []
-    at = put(saver, metadata=metadata, value=1)
-
-    async def time_out(waiter, timeout):
-        timeouts.append(timeout)
-
-    monkeypatch.setattr(type(BLOCKING.waiter()), "wait", time_out)
-    saver.put_writes(at, [(channel, 2)], "task", path)
-    assert (bool(timeouts), saver.get_tuple(at).pending_writes) == (waits, [("task", channel, 2)])

@@ -37,7 +37,10 @@ _LONGEST_CHUNK = 8 * 1024 * 1024
 _OVERLAPPING_STEPS = 4
 # So soon after packing, a step may repeat what a subgraph has just packed.
 _STEPS_NEAR_A_PACK = 12
-_STEPS_PER_PACK = 20
+# A cold read decodes every step. But packing writes the index again, which grows with the packs.
+_FEWEST_STEPS_PER_PACK = 20
+_MOST_STEPS_PER_PACK = 50
+_PACKS_PER_FURTHER_STEP = 4
 _STEP_BYTES_PER_PACK = 128 * 1024
 
 
@@ -99,7 +102,9 @@ class Step:
             return
         data, steps = encode(part, compress=False), len(thread.cache.steps)
         step_bytes = thread.cache.step_bytes + len(data)
-        fullness = max(steps / _STEPS_PER_PACK, step_bytes / _STEP_BYTES_PER_PACK)
+        further = len(thread.cache.index.packs) // _PACKS_PER_FURTHER_STEP
+        steps_per_pack = min(_FEWEST_STEPS_PER_PACK + further, _MOST_STEPS_PER_PACK)
+        fullness = max(steps / steps_per_pack, step_bytes / _STEP_BYTES_PER_PACK)
         # Checkpoints that one bound has hidden must not come back under another.
         is_bound_changed = part.keep is not None and bool(thread.cache.recent.keep)
         if is_bound_changed or fullness >= 2 or (fullness >= 1 and self._is_at_rest()):
