@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.graph import START, StateGraph
 
-from chatkeep import open_store
+from chatkeep import Message, open_store
 from chatkeep.integrations.langgraph import ChatkeepSaver
 from chatkeep.store.checkpoints import layout, packing
 from tests.core.support import watched_store
@@ -22,6 +22,11 @@ from tests.langgraph.graphs import (
     transcript_of,
     values_at,
 )
+
+
+def packs_of_messages(store):
+    index, _ = layout.decode(store.records("t").get(layout.INDEX), layout.Index)
+    return [pack for pack in index.packs if "messages" in pack.pools]
 
 
 @pytest.mark.parametrize("state", STATES)
@@ -66,8 +71,21 @@ def test_a_long_threads_packs_are_read_together(memory_url, small_packs, monkeyp
     store, driver = watched_store(memory_url)
     assert said(chat(ChatkeepSaver(store))) == transcript_of(range(45))
     assert driver.calls == ["load", "frames", "frames"]
-    index, _ = layout.decode(store.records("t").get(layout.INDEX), layout.Index)
-    assert sum("messages" in pack.pools for pack in index.packs) > 3
+    assert len(packs_of_messages(store)) > 3
+
+
+def test_messages_between_the_packs_add_no_request(memory_url, small_packs, monkeypatch):
+    monkeypatch.setattr(packing, "_SHORT_POOL_BYTES", 0)
+    writer = open_store(memory_url)
+    for turn in range(45):
+        talk(chat(ChatkeepSaver(writer)), [turn])
+        writer.append_messages("t", [Message.user("Hi")])
+    store, driver = watched_store(memory_url)
+    store.get_messages("t")
+    store.records("t").get("absent")  # finds the directory
+    driver.forget()
+    assert said(chat(ChatkeepSaver(store))) == transcript_of(range(45))
+    assert 1 < driver.calls.count("frames") <= len(packs_of_messages(store))
 
 
 @pytest.mark.parametrize("is_pruned", [False, True])

@@ -428,6 +428,13 @@ def test_a_value_larger_than_any_record_is_stored_and_copied(store):
     assert values_at(saver, config("copy")) == {"file": large}
 
 
+def test_a_message_of_small_texts_may_be_larger_than_any_record(memory_url):
+    rows = [Random(row).randbytes(12_000) for row in range(3000)]
+    messages = [ToolMessage("", tool_call_id="1", artifact=rows)]
+    put(ChatkeepSaver(open_store(memory_url)), messages=messages)
+    assert values_at(ChatkeepSaver(open_store(memory_url)), config()) == {"messages": messages}
+
+
 def test_mistakes_are_named(store):
     saver = ChatkeepSaver(store)
     for call, error, words in [

@@ -1,6 +1,6 @@
 """One memory's records at one instant, and the changes to be made to them."""
 
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -27,7 +27,7 @@ class RecordSet:
     def __init__(
         self,
         versions: Mapping[str, Hashable],
-        fetch: Callable[[Sequence[str]], Awaitable[list[bytes]]],
+        fetch: Callable[[Sequence[str], Collection[str]], Awaitable[list[bytes]]],
         metadata: dict[str, Any],
     ) -> None:
         self.versions: Mapping[str, Hashable] = MappingProxyType(versions)
@@ -40,15 +40,19 @@ class RecordSet:
 
     async def get(self, name: str) -> bytes | None:
         """Return a record's data, or None if there is none of that name."""
-        return (await self._fetch([name]))[0] if name in self.versions else None
+        return (await self._fetch([name], ()))[0] if name in self.versions else None
 
-    async def get_all(self, names: Sequence[str]) -> list[bytes]:
+    async def get_all(self, names: Sequence[str], passing: Collection[str] = ()) -> list[bytes]:
         """Return the data of these records. Those that were stored together are fetched together.
+
+        Args:
+            names: The records'.
+            passing: Small records that may be fetched too, and ignored, if that saves a request.
 
         Raises:
             KeyError: There is no record of one of the names.
         """
-        return await self._fetch(names)
+        return await self._fetch(names, passing)
 
     def put(self, name: str, data: bytes) -> None:
         """Store a record, and erase any that had the name.

@@ -99,13 +99,13 @@ def _locations_in(record: dict[str, Any]) -> dict[str, Location]:
     return dict(msgspec.convert(record["names"], list[tuple[str, Location]]))
 
 
-def _across_empty_gaps(spans: list[Span], directory: Directory) -> list[Span]:
-    """The spans, joined where only removed records lay between, and one request can cover them."""
-    starts = sorted(location[0] for location in directory.locations.values())
+def _joined(spans: list[Span], directory: Directory, passing: Collection[str]) -> list[Span]:
+    """The spans, joined where no record but those `passing` lies between, a page at a time."""
+    starts = sorted(at[0] for name, at in directory.locations.items() if name not in passing)
     joined = spans[:1]
     for low, high in spans[1:]:
         first, end = joined[-1]
-        if starts[bisect_left(starts, end)] == low and high - first <= MAX_PAGE_FRAMES:
+        if bisect_left(starts, end) == bisect_left(starts, low) and high - first <= MAX_PAGE_FRAMES:
             joined[-1] = first, high
         else:
             joined.append((low, high))
@@ -150,15 +150,16 @@ class DirectoryReader:
         weight = _weight_of(locations, recent.values())
         return Directory(stamp, meta.directory, state.end, locations, recent, weight)
 
-    async def data_of(self, names: list[str], directory: Directory) -> list[bytes]:
+    async def data_of(
+        self, names: list[str], directory: Directory, passing: Collection[str]
+    ) -> list[bytes]:
         """The data of these records."""
         meta, locations = self._state.meta, [directory.locations[name] for name in names]
         spans = merged(location[:2] for location in locations)
-        if len(spans) > 1 and not (meta.window or meta.archived):
-            spans = _across_empty_gaps(spans, directory)
-        records = await self._read(spans)
-        found = {_location_of(record[0]): self._named(record) for record in records}
-        data = [named[1] for location in locations if (named := found.get(location))]
+        if len(spans) > 1 and not (meta.window or meta.archived):  # a message may be of any size
+            spans = _joined(spans, directory, passing)
+        found = {_location_of(record[0]): record for record in await self._read(spans)}
+        data = [named[1] for at in locations if at in found and (named := self._named(found[at]))]
         if len(data) < len(locations):
             raise await records_missing(self._engine, self._key, self._state)
         return data

@@ -1,6 +1,6 @@
 """Reading and changing the named records of a memory that a driver keeps."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from chatkeep._concurrency.signals import signal_error_in
@@ -100,10 +100,10 @@ class StoredRecords:
         if state.meta.records and id(directory) not in map(id, known):
             self._remember(directory)
 
-        async def fetch(names: Sequence[str]) -> list[bytes]:
+        async def fetch(names: Sequence[str], passing: Collection[str]) -> list[bytes]:
             found = directory.recent
             if missing := [name for name in names if name not in found]:
-                data = await reader.data_of(missing, directory)
+                data = await reader.data_of(missing, directory, passing)
                 found = found | dict(zip(missing, data, strict=True))
             return [found[name] for name in names]
 

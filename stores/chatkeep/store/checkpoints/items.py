@@ -50,13 +50,13 @@ def refs_of(items: Items) -> list[Ref]:
 
 def chunks_in(items: Items) -> dict[Ref, Value]:
     """The chunks that lie within the items."""
+    blobs = dict(zip(items.numbers, items.blobs, strict=True))
     try:
-        blobs = dict(zip(items.numbers, items.blobs, strict=True))
         return {
             (CHUNKS, number): Value("", [blobs[item][1][start:stop]])
             for number, item, start, stop in _slices(items)
         }
-    except (KeyError, ValueError) as error:
+    except KeyError as error:
         raise CorruptDataError("a record of a thread's checkpoints is damaged") from error
 
 

@@ -89,6 +89,10 @@ class Items(msgspec.Struct, array_like=True):
     slices: list[int] = []
     marks: list[int] = []  # of those chunks
 
+    def __post_init__(self) -> None:
+        if len(self.numbers) != len(self.blobs) or len(self.slices) != 4 * len(self.marks):
+            raise ValueError("the columns differ in length")
+
 
 class Part(msgspec.Struct, omit_defaults=True):
     """What one step or pack holds."""

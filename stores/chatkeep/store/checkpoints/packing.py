@@ -180,7 +180,9 @@ def _pack_of_items(items: Items, refs: list[Ref], entries: dict[Ref, Value]) -> 
     """A pack of `items` and those of `refs`, which are taken from `entries` with their chunks."""
     part = Part()
     for ref in refs:
-        if not take_whole(items, ref, entries):
+        if _size_with_chunks(ref, entries) > _ENTRY_BYTES_PER_PACK:  # they need packs of their own
+            part.entries[ref] = entries.pop(ref)
+        elif not take_whole(items, ref, entries):
             own = [ref, *refs_in([entries[ref]])]
             part.entries |= {at: entries.pop(at) for at in own if at in entries}
     part.items = items if items.numbers else None
@@ -192,10 +194,14 @@ def _batches(refs: Iterable[Ref], entries: dict[Ref, Value]) -> Iterator[list[Re
     batch, size = list[Ref](), 0
     for ref in refs:
         batch.append(ref)
-        for value in filter(None, map(entries.get, [ref, *refs_in([entries[ref]])])):
-            size += sum(_BYTES_PER_PIECE + len(piece) for piece in value.pieces)
+        size += _size_with_chunks(ref, entries)
         if size >= _ENTRY_BYTES_PER_PACK:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _size_with_chunks(ref: Ref, entries: dict[Ref, Value]) -> int:
+    values = filter(None, map(entries.get, [ref, *refs_in([entries[ref]])]))
+    return sum(_BYTES_PER_PIECE + len(piece) for value in values for piece in value.pieces)

@@ -191,10 +191,9 @@ class Thread:
         if any(summary.name not in versions for summary in summaries):
             raise CorruptDataError("a record of a thread's checkpoints is missing")
         if names := [s.name for s in summaries if versions[s.name] not in contents.packs]:
-            asked = self._with_those_between(names) if len(names) > 1 else names
-            fetched = dict(zip(asked, await self.records.get_all(asked), strict=True))
-            for name in names:
-                part, size = decode(fetched[name], Part)
+            passing = self._small_packs_between(names) if len(names) > 1 else ()
+            for name, data in zip(names, await self.records.get_all(names, passing), strict=True):
+                part, size = decode(data, Part)
                 contents.packs[versions[name]] = part, weight_of(part, size)
                 contents.weight += weight_of(part, size)
         return [contents.packs[versions[summary.name]][0] for summary in summaries]
@@ -209,18 +208,19 @@ class Thread:
                     contents.learn_items(part.items)
                 contents.learned_packs.add(summary.name)
 
-    def _with_those_between(self, names: list[str]) -> list[str]:
-        """These packs, and those between them that cost less to read than one more request."""
+    def _small_packs_between(self, names: list[str]) -> set[str]:
+        """The packs between these that cost less to read than one more request."""
         sizes = {summary.name: summary.size for summary in self.cache.index.packs}
-        wanted, asked, between, size = set(names), list[str](), list[str](), inf
+        wanted, small, between, size = set(names), set[str](), list[str](), inf
         for name in self.records.versions:
             if name in wanted:
-                asked += [*between, name] if size <= _BYTES_PER_REQUEST else [name]
+                if size <= _BYTES_PER_REQUEST:
+                    small.update(between)
                 between, size = [], 0
             else:
                 between.append(name)
                 size += sizes.get(name, inf)
-        return asked
+        return small
 
     def _marked(self, name: str) -> list[PackSummary]:
         mark = mark_of(name)
