@@ -23,6 +23,9 @@ from tests.langgraph.graphs import (
     values_at,
 )
 
+# Otherwise threads' timing decides how many commits there are, and so how the packs lie.
+ONE_COMMIT_A_TURN = {"durability": "exit"}
+
 
 def packs_of_messages(store):
     index, _ = layout.decode(store.records("t").get(layout.INDEX), layout.Index)
@@ -67,9 +70,9 @@ def test_a_short_thread_is_read_cold_in_two_requests(memory_url, small_packs):
 
 def test_a_long_threads_packs_are_read_together(memory_url, small_packs, monkeypatch):
     monkeypatch.setattr(packing, "_SHORT_POOL_BYTES", 0)
-    talk(chat(ChatkeepSaver(open_store(memory_url))), range(45))
+    talk(chat(ChatkeepSaver(open_store(memory_url))), range(92), **ONE_COMMIT_A_TURN)
     store, driver = watched_store(memory_url)
-    assert said(chat(ChatkeepSaver(store))) == transcript_of(range(45))
+    assert said(chat(ChatkeepSaver(store))) == transcript_of(range(92))
     assert driver.calls == ["load", "frames", "frames"]
     assert len(packs_of_messages(store)) > 3
 
@@ -77,14 +80,14 @@ def test_a_long_threads_packs_are_read_together(memory_url, small_packs, monkeyp
 def test_messages_between_the_packs_add_no_request(memory_url, small_packs, monkeypatch):
     monkeypatch.setattr(packing, "_SHORT_POOL_BYTES", 0)
     writer = open_store(memory_url)
-    for turn in range(45):
-        talk(chat(ChatkeepSaver(writer)), [turn])
+    for turn in range(92):
+        talk(chat(ChatkeepSaver(writer)), [turn], **ONE_COMMIT_A_TURN)
         writer.append_messages("t", [Message.user("Hi")])
     store, driver = watched_store(memory_url)
     store.get_messages("t")
     store.records("t").get("absent")  # finds the directory
     driver.forget()
-    assert said(chat(ChatkeepSaver(store))) == transcript_of(range(45))
+    assert said(chat(ChatkeepSaver(store))) == transcript_of(range(92))
     assert 1 < driver.calls.count("frames") <= len(packs_of_messages(store))
 
 

@@ -12,10 +12,7 @@ from chatkeep.integrations.langgraph import ChatkeepSaver
 from chatkeep.store.checkpoints import batching
 from chatkeep_conformance.servers import wait_until
 from tests.core.support import watched_store
-from tests.langgraph.graphs import (
-    config,
-    put,
-)
+from tests.langgraph.graphs import config, put
 
 
 def test_writes_that_wait_share_a_commit_and_survive_its_failure(memory_url):
