@@ -84,7 +84,7 @@ class Draft:
 
     def write(self, kind: str, record: dict[str, Any], place: int | None = None) -> Slot:
         """Store a record, at the end or else in the `place` of one that is erased."""
-        if kind == RECORD and "name" in record:
+        if kind == RECORD and "name" in record:  # not the store's own, such as an owner's index
             return self._write(kind, *self._codec.encode_bytes(record), place)
         return self._write(kind, self._codec.name, self._codec.encode(record), place)
 
@@ -95,8 +95,9 @@ class Draft:
         kind = TURN_START if message._traits & STARTS_TURN else MESSAGE
         if message.is_note:
             self.meta.version = 2
-        name, data = self._codec.name, self._codec.encode_message(message)
-        slot = self._write(DERIVED if derived or message.is_summary else kind, name, data, place)
+        if derived or message.is_summary:
+            kind = DERIVED
+        slot = self._write(kind, self._codec.name, self._codec.encode_message(message), place)
         if message._traits == SYSTEM:
             self._prompts.append(slot)
         return slot
@@ -107,7 +108,7 @@ class Draft:
         window = merged((slot.place, slot.place + 1) for slot in uncovered)
         self.write(OLD_SUMMARY, {"text": text, "window": [list(span) for span in window]})
 
-    def _write(self, kind: str, name: str, data: bytes, place: int | None) -> Slot:
+    def _write(self, kind: str, serializer: str, data: bytes, place: int | None) -> Slot:
         first, meta = self.base.end + len(self._frames), self.meta
         if kind in TRANSCRIPT_KINDS:
             meta.count += 1
@@ -119,9 +120,9 @@ class Draft:
             place = first
         else:
             label, meta.version = f"{kind}@{place}", 2
-        frames = pack_frames(self._revision, first, label, name, data)
+        frames = pack_frames(self._revision, first, label, serializer, data)
         self._frames += frames
-        return Slot(first, first + len(frames), kind, name, self.stamp, place)
+        return Slot(first, first + len(frames), kind, serializer, self.stamp, place)
 
     def erase(self, slots: Iterable[Slot]) -> None:
         """Remove stored records, because a user asked for that."""

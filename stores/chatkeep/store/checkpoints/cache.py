@@ -121,7 +121,9 @@ class ThreadCache(msgspec.Struct, frozen=True):
 def weight_of(part: Part, size: int) -> int:
     """A high estimate of the bytes that a step or pack takes in memory."""
     rows = len(part.checkpoints) + len(part.writes) + len(part.transcripts)
-    entries = len(part.entries) + (len(part.items.numbers + part.items.marks) if part.items else 0)
+    entries = len(part.entries)
+    if part.items:
+        entries += len(part.items.numbers) + len(part.items.marks)
     return 4 * size + _BYTES_PER_ENTRY * entries + _BYTES_PER_CHECKPOINT * rows
 
 
@@ -171,16 +173,15 @@ async def _from_index(records: RecordSet, earlier: ThreadCache | None) -> Thread
 def _with_steps(cache: ThreadCache, names: list[str], encoded: list[bytes]) -> ThreadCache:
     contents = cache.contents
     # The records give back the very bytes that they were given only if that commit landed.
-    if (sent := contents.last_sent) and sent.data is encoded[0]:
+    if (sent := contents.last_sent) and len(encoded) == 1 and sent.data is encoded[0]:
+        steps, new = [sent.part], sent.part
         contents.learn_sent(sent)
-        steps, others = [sent.part], encoded[1:]
     else:
-        steps, others = [], encoded
-    steps += [decode(data, Part)[0] for data in others]
-    new, size = combined(steps) if others else steps[0], sum(map(len, encoded))
-    if others:
+        steps = [decode(data, Part)[0] for data in encoded]
+        new = combined(steps)
         contents.learn(new.entries)
         contents.recognised.clear()  # they may add to any checkpoint
+    size = sum(map(len, encoded))
     return ThreadCache(
         cache.index_version,
         cache.index,

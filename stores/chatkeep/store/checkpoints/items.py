@@ -75,9 +75,8 @@ def reduced(items: Items, needed: Collection[Ref]) -> tuple[Items | None, dict[R
             left.slices += place
             left.marks.append(mark)
             del chunks[CHUNKS, place[0]]
-    return left if left.numbers else None, {
-        ref: value for ref, value in chunks.items() if ref in needed
-    }
+    loose = {ref: value for ref, value in chunks.items() if ref in needed}
+    return left if left.numbers else None, loose
 
 
 def _slices(items: Items) -> Iterable[tuple[int, int, int, int]]:

@@ -163,7 +163,7 @@ def _store(
 
 
 def _divided(recent: Part, gathered: list[Items]) -> Iterator[Part]:
-    """The history, the chunks that no item names, and then each pool's items with their chunks."""
+    """The history, the loose chunks, and then each pool's items with their own chunks."""
     entries, parts = dict(recent.entries), list[Part]()
     for pool, refs in groupby(sorted(ref for ref in entries if ref[0] != CHUNKS), itemgetter(0)):
         earlier = [items for items in gathered if items.pool == pool]

@@ -194,8 +194,9 @@ class Thread:
             passing = self._small_packs_between(names) if len(names) > 1 else ()
             for name, data in zip(names, await self.records.get_all(names, passing), strict=True):
                 part, size = decode(data, Part)
-                contents.packs[versions[name]] = part, weight_of(part, size)
-                contents.weight += weight_of(part, size)
+                weight = weight_of(part, size)
+                contents.packs[versions[name]] = part, weight
+                contents.weight += weight
         return [contents.packs[versions[summary.name]][0] for summary in summaries]
 
     async def learn_packs(self, summaries: Iterable[PackSummary]) -> None:
@@ -246,16 +247,19 @@ class Thread:
 
     async def _fetch(self, refs: Iterable[Ref]) -> None:
         contents = self._contents
-        if missing := contents.unknown_among(refs):
-            if missing[0][0] == CHUNKS:
-                await self._fetch_large_chunks(set(missing))
-                missing = contents.unknown_among(missing)
-            summaries = [s for s in self.cache.index.packs if _may_hold(s, missing)]
-            await self.learn_packs(summaries)
-        if missing := contents.unknown_among(missing):
-            for part in await self.packs([s for s in summaries if _may_hold(s, missing)]):
-                if part.items:
-                    contents.learn_chunks(part.items)
+        if not (missing := contents.unknown_among(refs)):
+            return
+        if missing[0][0] == CHUNKS:  # they sort first
+            await self._fetch_large_chunks(set(missing))
+            missing = contents.unknown_among(missing)
+        summaries = [s for s in self.cache.index.packs if _may_hold(s, missing)]
+        await self.learn_packs(summaries)
+        if not (missing := contents.unknown_among(missing)):
+            return
+        # What is left can only be chunks that lie within whole items.
+        for part in await self.packs([s for s in summaries if _may_hold(s, missing)]):
+            if part.items:
+                contents.learn_chunks(part.items)
         if contents.unknown_among(missing):
             raise CorruptDataError("a value of a thread's checkpoints is missing")
 

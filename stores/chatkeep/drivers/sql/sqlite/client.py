@@ -31,7 +31,7 @@ _SETUP = """
     PRAGMA secure_delete = ON;
     PRAGMA cell_size_check = ON;
     PRAGMA wal_autocheckpoint = 0;
-    PRAGMA temp_store = MEMORY;
+    PRAGMA temp_store = MEMORY;  -- so that a procedure needs no file
 """
 _LONGEST_WAIT = 2_000_000  # seconds; SQLite counts milliseconds in 32 bits
 _SECONDS_FOR_READERS = 0.5

@@ -1,7 +1,7 @@
 """Several statements as one, for SQLite, which has no stored procedures.
 
 Python lets other threads run around each statement, and then waits to get its turn back. So beside
-a busy thread, a transaction of four statements holds the file's write lock far longer than one.
+a busy thread, a transaction of four statements holds the file's write lock longer than one.
 """
 
 import re
